@@ -18,7 +18,7 @@ import deepformer_jax as df
 from benchmarks import wall_metrics, wall_scenes
 from benchmarks.wall_scenes import SAMPLES_PER_PERIOD, SCENES, SOUND_SPEED_M_S, Scene
 from deepformer_jax.acquisition.rays import locate_points
-from deepformer_jax.formats.firing import compute_element_paths_m
+from deepformer_jax.formats.sequences.firing import compute_element_paths_m
 
 KEEP_EVERY = {"all": 1, "half": 2, "quarter": 4}
 FOCUS_WAVELENGTHS, TRANSMIT_F_NUMBER = 41, 2

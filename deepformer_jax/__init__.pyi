@@ -5,7 +5,7 @@ from .acquisition.subsampling import Subsampling
 from .core.beamformers.coherence import coherence_factor, short_lag_spatial_coherence
 from .core.beamformers.das import delay_and_sum, delay_multiply_and_sum
 from .core.beamformers.minimum_variance import minimum_variance
-from .core.delays import DelayedChannels
+from .core.delays.delayed_channels import DelayedChannels
 from .core.doppler import estimate_doppler, filter_clutter_polynomial, filter_clutter_svd
 from .core.losses import ms_ssim
 from .core.metrics import (
@@ -16,26 +16,26 @@ from .core.metrics import (
     compute_speckle_snr,
 )
 from .core.recipe import Recipe
-from .evaluation.comparison_result import Comparison
-from .evaluation.resolution import measure_point_spread
+from .evaluation.comparison.resolution import measure_point_spread
+from .evaluation.comparison.result import Comparison
 from .formats import open_recording
-from .imaging.aberration import estimate_element_delays_s, remove_element_delays
 from .imaging.adjustment import adjust
+from .imaging.autofocus.aberration import estimate_element_delays_s, remove_element_delays
 from .imaging.doppler import DopplerImage, DopplerImages, DopplerStream, doppler
 from .imaging.export import export_reconstructor
 from .imaging.image_formation import form_image, to_bmode
 from .imaging.output import save_images
 from .imaging.output.doppler import save_doppler
-from .imaging.reconstruction import Images, Stream, reconstruct
 from .imaging.reconstructor import Image, Reconstructor
+from .imaging.stream import Images, Stream, reconstruct
 from .models.architecture import Architecture
 from .models.weights import save_model
-from .workflows.comparison import evaluate_runs
+from .workflows.comparison import compare
 from .workflows.config import load_config
 from .workflows.dataset_building import build_dataset
-from .workflows.experiment import train_model
+from .workflows.evaluation import evaluate_runs
 from .workflows.loading import load_model
-from .workflows.method_comparison import compare
+from .workflows.training import train_model
 
 __all__ = [
     "Acquisition",

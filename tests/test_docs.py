@@ -21,8 +21,8 @@ from PIL import Image
 
 import deepformer_jax as df
 from deepformer_jax.cli import app
-from deepformer_jax.evaluation.regions import load_regions
-from deepformer_jax.formats.uff_writer import write_uff
+from deepformer_jax.evaluation.comparison.regions import load_regions
+from deepformer_jax.formats.uff.writer import write_uff
 from tests.support import relative_error, run_command
 from tests.training.processes import TINY_CONFIG
 

@@ -15,8 +15,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import deepformer_jax as api
 from deepformer_jax.acquisition.subsampling import subsample
-from deepformer_jax.core.channel_data import prepare_channel_data
-from deepformer_jax.core.plan import create_plan
+from deepformer_jax.core.delays.plan import create_plan
+from deepformer_jax.core.signal.channel_data import prepare_channel_data
 from deepformer_jax.datasets.dataset import Dataset
 from deepformer_jax.evaluation.report import check_report_directory
 from deepformer_jax.imaging.executors import execute_eagerly

@@ -9,7 +9,7 @@ import pytest
 
 import deepformer_jax as df
 from deepformer_jax.acquisition.default_grid import create_default_grid
-from deepformer_jax.imaging.scan_conversion import ScanConverter
+from deepformer_jax.imaging.output.scan_conversion import ScanConverter
 from deepformer_jax.models import shipped
 from tests import pymust_scans
 from tests.pymust_scans import (

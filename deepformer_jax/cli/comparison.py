@@ -42,8 +42,8 @@ def compare(
         regions: A YAML file of regions and points. Their metrics go beside OUT, as .csv.
         frame: The index of the frame, counted from 0.
     """
-    from deepformer_jax.evaluation.comparison_result import check_output_paths
-    from deepformer_jax.evaluation.regions import load_regions
+    from deepformer_jax.evaluation.comparison.regions import load_regions
+    from deepformer_jax.evaluation.comparison.result import check_output_paths
 
     imaging_options = imaging_options or ComparisonOptions()
     check_output_paths(out, [file], has_metrics=regions is not None)

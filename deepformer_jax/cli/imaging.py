@@ -131,7 +131,7 @@ def reconstruct(
         fps: The playback rate, in frames per second.
     """
     from deepformer_jax._utils.files import require_own_output
-    from deepformer_jax.imaging.batch import derive_output_paths
+    from deepformer_jax.imaging.output.directories import derive_output_paths
 
     imaging_options = imaging_options or ImagingOptions()
     with _create_reader_pool() as pool:  # a file is decompressed while JAX is being imported
@@ -229,7 +229,7 @@ def simulate(
         phantom: carotid, thyroid, biceps, forearm, points, cyst, or a greyscale image file.
         frames: The number of frames.
     """
-    from deepformer_jax.formats.uff_writer import write_uff
+    from deepformer_jax.formats.uff.writer import write_uff
     from deepformer_jax.simulation.catalogue import simulate_named
     from deepformer_jax.workflows.config import load_config
 

@@ -81,7 +81,7 @@ def train(
         return_large_blocks()
     if processes:
         processes.initialize_distributed()
-    from deepformer_jax.workflows.experiment import train_model
+    from deepformer_jax.workflows.training import train_model
 
     with show_progress_bars() as progress:
         run = train_model(settings, workdir or Path("runs") / Path(config).stem, progress)
@@ -116,8 +116,8 @@ def evaluate(
         baseline: An additional sub-sampling, such as keep_every=4,pattern=random.
     """
     from deepformer_jax.evaluation.tables import create_tables
-    from deepformer_jax.workflows.comparison import evaluate_runs, get_report_directory
     from deepformer_jax.workflows.config import load_config
+    from deepformer_jax.workflows.evaluation import evaluate_runs, get_report_directory
 
     baselines = [
         load_config(

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Complex, Float, Inexact
 
 from deepformer_jax._utils.errors import InputError, require_between, require_type
 from deepformer_jax.acquisition.recording import PRF_RANGE_HZ
-from deepformer_jax.core.filters import compute_power, convolve_last_axis
+from deepformer_jax.core.primitives import compute_power, convolve_last_axis
 
 Basis = Inexact[ArrayLike, "frame component"]
 """Orthonormal slow-time signals that span the clutter."""

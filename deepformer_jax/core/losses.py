@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from deepformer_jax._utils.errors import InputError, convert_to_array
-from deepformer_jax.core.filters import convolve_in_reverse_mode
+from deepformer_jax.core.primitives import convolve_in_reverse_mode
 
 Images = Float[Array, "batch depth line"]
 

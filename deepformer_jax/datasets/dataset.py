@@ -11,8 +11,8 @@ import tensorflow_datasets as tfds
 from deepformer_jax._utils.errors import InputError
 from deepformer_jax.acquisition import Frame
 from deepformer_jax.acquisition.subsampling import Subsampling
-from deepformer_jax.core.channel_data import ChannelData, prepare_channel_data
-from deepformer_jax.core.plan import Plan, create_plan
+from deepformer_jax.core.delays.plan import Plan, create_plan
+from deepformer_jax.core.signal.channel_data import ChannelData, prepare_channel_data
 from deepformer_jax.datasets import example
 from deepformer_jax.datasets.identity import hash_samples
 from deepformer_jax.datasets.manifest import FORMAT_VERSION, Manifest

@@ -10,8 +10,8 @@ from deepformer_jax._utils.settings import Settings
 from deepformer_jax.acquisition import Acquisition, Recording
 from deepformer_jax.acquisition.default_grid import create_default_grid, select_line_origins_m
 from deepformer_jax.acquisition.firing import has_ideal_delays
-from deepformer_jax.core.demodulation import plan_demodulation
 from deepformer_jax.core.recipe import Recipe
+from deepformer_jax.core.signal.demodulation import plan_demodulation
 from deepformer_jax.datasets import example
 from deepformer_jax.datasets.sources import Source, hash_text
 from deepformer_jax.datasets.split import Splits

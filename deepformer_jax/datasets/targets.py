@@ -14,13 +14,13 @@ from deepformer_jax.acquisition import Acquisition, Frame, Recording
 from deepformer_jax.acquisition.default_grid import GridConfig
 from deepformer_jax.acquisition.grid import Grid
 from deepformer_jax.core.beamformers import resolve_method
-from deepformer_jax.core.channel_data import prepare_channel_data
-from deepformer_jax.core.focusing import compute_reference_amplitude
-from deepformer_jax.core.plan import create_plan
+from deepformer_jax.core.beamformers.retrospective import F_NUMBER, beamform_retrospectively
+from deepformer_jax.core.delays.focusing import compute_reference_amplitude
+from deepformer_jax.core.delays.plan import create_plan
 from deepformer_jax.core.recipe import Recipe
-from deepformer_jax.core.retrospective import F_NUMBER, beamform_retrospectively
+from deepformer_jax.core.signal.channel_data import prepare_channel_data
+from deepformer_jax.imaging.autofocus.focus_quality import scale_grid
 from deepformer_jax.imaging.executors import execute_eagerly
-from deepformer_jax.imaging.focus_quality import scale_grid
 
 Envelope = Float[np.ndarray, "depth line"]
 Target = Callable[[Frame, Acquisition, Grid], Any]

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from deepformer_jax.acquisition.subsampling import Subsampling
-from deepformer_jax.core import retrospective
-from deepformer_jax.core.beamformers import resolve_method
+from deepformer_jax.core.beamformers import resolve_method, retrospective
+from deepformer_jax.core.delays.plan import Plan, create_plan
 from deepformer_jax.core.display import to_bmode, to_envelope
-from deepformer_jax.core.plan import Plan, create_plan
 from deepformer_jax.datasets.dataset import AcquiredFrame, Dataset
 from deepformer_jax.datasets.split import FrameId
 from deepformer_jax.datasets.targets import CLEAN, Envelope

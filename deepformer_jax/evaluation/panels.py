@@ -21,8 +21,8 @@ from matplotlib.ticker import MaxNLocator
 
 from deepformer_jax.acquisition.grid import Grid
 from deepformer_jax.core.display import to_bmode
-from deepformer_jax.evaluation.regions import Outline
-from deepformer_jax.imaging.scan_conversion import ScanConverter
+from deepformer_jax.evaluation.comparison.regions import Outline
+from deepformer_jax.imaging.output.scan_conversion import ScanConverter
 
 FORMATS: dict[str, dict[str, Any]] = {
     "pdf": {"dpi": 600, "metadata": {"CreationDate": None}},

@@ -9,7 +9,7 @@ from deepformer_jax.acquisition import Frame
 from deepformer_jax.acquisition.default_grid import create_default_grid
 from deepformer_jax.acquisition.grid import Grid
 from deepformer_jax.core import metrics as quality
-from deepformer_jax.core.plan import create_plan
+from deepformer_jax.core.delays.plan import create_plan
 from deepformer_jax.core.recipe import Recipe
 from deepformer_jax.datasets.dataset import AcquiredFrame
 from deepformer_jax.datasets.targets import Envelope

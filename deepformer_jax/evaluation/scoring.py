@@ -8,8 +8,8 @@ import numpy as np
 import scipy.stats
 
 from deepformer_jax._utils.progress import Progress
+from deepformer_jax.core.delays.plan import Plan
 from deepformer_jax.core.display import to_bmode
-from deepformer_jax.core.plan import Plan
 from deepformer_jax.core.similarity import compute_similarity
 from deepformer_jax.datasets.dataset import Dataset
 from deepformer_jax.datasets.split import FrameId

@@ -12,11 +12,12 @@ import numpy as np
 
 from deepformer_jax._utils.errors import InputError, add_error_context, require_type
 from deepformer_jax.acquisition import Recording
-from deepformer_jax.formats import common, containers, hdf5, picmus, supra, uff, verasonics, zea
+from deepformer_jax.formats import common, containers, picmus, supra, uff, verasonics, zea
 from deepformer_jax.formats.common import translate_read_errors
-from deepformer_jax.formats.complex_samples import IqKeys
+from deepformer_jax.formats.containers import hdf5
+from deepformer_jax.formats.containers.tree import Group
+from deepformer_jax.formats.iq.conversion import IqKeys
 from deepformer_jax.formats.parts import Part, find_part, format_part_list
-from deepformer_jax.formats.tree import Group
 
 IMAGE_SUFFIXES = (
     ".png",
@@ -207,10 +208,8 @@ def _select_reader(path: Path) -> Reader | None:
 
 def _read_with_sidecar(path: Path, sidecar_file: Path) -> Recording | list[Part]:
     """Read a file whose sidecar either replaces its metadata or corrects its IQ convention."""
-    from deepformer_jax.formats import (
-        bare,  # pydantic is slow to import
-        sidecar,
-    )
+    from deepformer_jax.formats import bare
+    from deepformer_jax.formats.bare import sidecar
 
     with add_error_context(sidecar_file.name):
         keys = sidecar.load_iq_keys(sidecar_file)

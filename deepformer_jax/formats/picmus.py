@@ -7,8 +7,9 @@ import numpy as np
 
 from deepformer_jax._utils.errors import InputError
 from deepformer_jax.acquisition import Acquisition, Recording, Transmits, check_frame_size
-from deepformer_jax.formats import common, hdf5
-from deepformer_jax.formats.complex_samples import (
+from deepformer_jax.formats import common
+from deepformer_jax.formats.containers import hdf5
+from deepformer_jax.formats.iq.conversion import (
     IqKeys,
     convert_complex_recording,
     describe_override_file,

@@ -16,16 +16,16 @@ from deepformer_jax.acquisition.firing import compute_element_paths_m
 from deepformer_jax.acquisition.pass_band import change_pass_band
 from deepformer_jax.acquisition.refraction import change_sound_speed
 from deepformer_jax.acquisition.subsampling import Subsampling, subsample
-from deepformer_jax.core.demodulation import (
+from deepformer_jax.core.signal.demodulation import (
     Baseband,
     demodulate,
     describe_baseband,
     plan_demodulation,
 )
 from deepformer_jax.formats.common import TRANSMIT_F_NUMBER
-from deepformer_jax.imaging import aberration
+from deepformer_jax.imaging.autofocus import aberration
+from deepformer_jax.imaging.autofocus.sound_speed import estimate_sound_speed_m_s
 from deepformer_jax.imaging.options import Adjustments
-from deepformer_jax.imaging.sound_speed import estimate_sound_speed_m_s
 
 SELECTION_KEYS = {"transmits", "channels", "angles_deg"}
 

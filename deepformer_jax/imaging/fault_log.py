@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from deepformer_jax.core.faults import Fault
+from deepformer_jax.core.signal.faults import Fault
 
 logger = logging.getLogger(__name__)
 

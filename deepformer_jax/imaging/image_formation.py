@@ -14,13 +14,13 @@ from deepformer_jax.acquisition import Acquisition, AnyFrame
 from deepformer_jax.acquisition.grid import Grid, PixelGrid
 from deepformer_jax.acquisition.refraction import change_sound_speed, refract_waves
 from deepformer_jax.core import display
-from deepformer_jax.core.apodization import Window
 from deepformer_jax.core.beamformers import Beamformer, resolve_method
-from deepformer_jax.core.channel_data import prepare_channel_data
+from deepformer_jax.core.delays.apodization import Window
+from deepformer_jax.core.delays.geometry import Elements, Propagation
+from deepformer_jax.core.delays.plan import Plan, create_plan
 from deepformer_jax.core.execution import execute_on_any_platform
-from deepformer_jax.core.geometry import Elements, Propagation
-from deepformer_jax.core.plan import Plan, create_plan
 from deepformer_jax.core.recipe import Recipe
+from deepformer_jax.core.signal.channel_data import prepare_channel_data
 from deepformer_jax.imaging.layout import LayoutSelector
 from deepformer_jax.imaging.options import Options
 from deepformer_jax.imaging.reference_level import measure_peaks

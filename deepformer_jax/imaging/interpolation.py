@@ -6,9 +6,9 @@ from jaxtyping import Array, Float
 
 from deepformer_jax._utils.errors import InputError
 from deepformer_jax.core.beamformers import Method
-from deepformer_jax.core.channel_data import ChannelData
+from deepformer_jax.core.delays.plan import Plan
 from deepformer_jax.core.execution import Executor
-from deepformer_jax.core.plan import Plan
+from deepformer_jax.core.signal.channel_data import ChannelData
 
 
 def beamform_and_interpolate(

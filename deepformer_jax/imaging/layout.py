@@ -11,7 +11,7 @@ from deepformer_jax.acquisition import Acquisition
 from deepformer_jax.acquisition.default_grid import create_default_grid
 from deepformer_jax.acquisition.grid import Grid
 from deepformer_jax.acquisition.subsampling import Subsampling
-from deepformer_jax.core.plan import create_plan
+from deepformer_jax.core.delays.plan import create_plan
 from deepformer_jax.core.recipe import Recipe
 from deepformer_jax.imaging.options import Options
 

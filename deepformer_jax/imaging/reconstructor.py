@@ -13,13 +13,13 @@ from deepformer_jax._utils import yaml_settings
 from deepformer_jax._utils.errors import InputError, add_error_context, require_type
 from deepformer_jax.acquisition import AnyFrame, Recording
 from deepformer_jax.acquisition.grid import Grid, PixelGrid
-from deepformer_jax.core.apodization import Window
 from deepformer_jax.core.beamformers import Beamformer, resolve_method
-from deepformer_jax.core.channel_data import ChannelData, prepare_channel_data
+from deepformer_jax.core.delays.apodization import Window
+from deepformer_jax.core.delays.plan import create_plan
 from deepformer_jax.core.display import to_bmode
 from deepformer_jax.core.execution import Executor, execute_on_any_platform
-from deepformer_jax.core.plan import create_plan
 from deepformer_jax.core.recipe import Recipe
+from deepformer_jax.core.signal.channel_data import ChannelData, prepare_channel_data
 from deepformer_jax.imaging.executors import CachingExecutor, execute_eagerly
 from deepformer_jax.imaging.fault_log import FaultLog
 from deepformer_jax.imaging.interpolation import beamform_and_interpolate

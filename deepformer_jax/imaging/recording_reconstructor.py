@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Complex
 
 from deepformer_jax.acquisition import Recording
-from deepformer_jax.core.batched_das import delay_and_sum_batch, prepare_batch
+from deepformer_jax.core.beamformers.batched_das import delay_and_sum_batch, prepare_batch
 from deepformer_jax.core.beamformers.tiled_das import beamform_in_tiles
 from deepformer_jax.imaging.executors import execute_eagerly
 from deepformer_jax.imaging.reconstructor import Image, Reconstructor

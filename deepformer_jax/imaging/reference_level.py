@@ -12,9 +12,9 @@ from jaxtyping import Array, Float
 from deepformer_jax._utils.errors import InputError
 from deepformer_jax.acquisition import AnyFrame, Recording
 from deepformer_jax.core.beamformers.tiled_das import beamform_in_tiles
-from deepformer_jax.core.channel_data import ChannelData
+from deepformer_jax.core.delays.plan import Plan
 from deepformer_jax.core.execution import Executor
-from deepformer_jax.core.plan import Plan
+from deepformer_jax.core.signal.channel_data import ChannelData
 
 RING_DOWN_WAVELENGTHS = 10
 MAX_BEAMFORMED_FRAMES = 8

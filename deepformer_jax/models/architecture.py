@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import Array, Float, Inexact
 
 from deepformer_jax._utils.errors import InputError
-from deepformer_jax.core.channel_data import ChannelData
+from deepformer_jax.core.delays.plan import Plan
 from deepformer_jax.core.display import Level, to_envelope
 from deepformer_jax.core.execution import Executor
-from deepformer_jax.core.plan import Plan
+from deepformer_jax.core.signal.channel_data import ChannelData
 from deepformer_jax.models import channel_features, coverage
 from deepformer_jax.models.spec import ModelConfig, ModelSpec
 

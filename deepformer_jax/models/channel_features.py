@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from deepformer_jax.core.beamforming import beamform
-from deepformer_jax.core.channel_data import ChannelData
-from deepformer_jax.core.delays import DelayedChannels
+from deepformer_jax.core.beamformers.line_blocks import beamform
+from deepformer_jax.core.delays.delayed_channels import DelayedChannels
+from deepformer_jax.core.delays.geometry import STATIC
+from deepformer_jax.core.delays.plan import Plan
 from deepformer_jax.core.display import Level
 from deepformer_jax.core.execution import Executor
-from deepformer_jax.core.filters import compute_power
-from deepformer_jax.core.geometry import STATIC
-from deepformer_jax.core.plan import Plan
+from deepformer_jax.core.primitives import compute_power
+from deepformer_jax.core.signal.channel_data import ChannelData
 from deepformer_jax.models.spec import ModelSpec
 
 WINDOW_SUM = 16.0

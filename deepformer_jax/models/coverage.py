@@ -9,7 +9,7 @@ import numpy as np
 from deepformer_jax._utils.settings import Settings
 from deepformer_jax.acquisition.grid import Scan
 from deepformer_jax.acquisition.subsampling import Subsampling
-from deepformer_jax.core.plan import Plan
+from deepformer_jax.core.delays.plan import Plan
 
 TOLERANCE = 0.03
 LOOSE_TOLERANCE = 0.15

@@ -7,11 +7,11 @@ from jaxtyping import Array, Float, Inexact
 
 from deepformer_jax._utils.errors import InputError
 from deepformer_jax.acquisition import Recording
-from deepformer_jax.core.channel_data import ChannelData
+from deepformer_jax.core.delays.plan import Plan
 from deepformer_jax.core.display import Level
 from deepformer_jax.core.execution import Executor
-from deepformer_jax.core.plan import Plan
 from deepformer_jax.core.recipe import Recipe
+from deepformer_jax.core.signal.channel_data import ChannelData
 from deepformer_jax.models.architecture import (
     Architecture,
     Features,

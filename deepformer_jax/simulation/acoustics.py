@@ -16,7 +16,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Complex, Float, Shaped
 
 from deepformer_jax.acquisition import project_onto_ray
-from deepformer_jax.core.filters import compute_phasor, gather_samples
+from deepformer_jax.core.primitives import compute_phasor, gather_samples
 from deepformer_jax.simulation.scanner import RECORD_MARGIN, Scanner
 
 COLUMNS_PER_PITCH = 4

@@ -11,8 +11,8 @@ from jaxtyping import Array, Complex, Float
 
 from deepformer_jax._utils.errors import InputError
 from deepformer_jax.acquisition import Recording
-from deepformer_jax.core.filters import compute_phasor
-from deepformer_jax.core.geometry import AnyArray
+from deepformer_jax.core.delays.geometry import AnyArray
+from deepformer_jax.core.primitives import compute_phasor
 from deepformer_jax.simulation import acoustics, body_wall, receiver
 from deepformer_jax.simulation.conditions import (
     Conditions,

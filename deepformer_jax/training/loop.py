@@ -12,8 +12,8 @@ import jax
 import numpy as np
 
 from deepformer_jax._utils.progress import Progress
+from deepformer_jax.datasets.batches import Pairs
 from deepformer_jax.datasets.dataset import Dataset
-from deepformer_jax.datasets.pipeline import Pairs
 from deepformer_jax.models.model import Model
 from deepformer_jax.training import parallel
 from deepformer_jax.training.checkpoints import Record

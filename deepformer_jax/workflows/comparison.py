@@ -1,202 +1,181 @@
-"""Selection of test data, and comparison of trained models with classical methods on it."""
+"""`compare`: methods and models side by side on one frame of a recording."""
 
-import itertools
-import logging
+import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from deepformer_jax._utils import yaml_settings
 from deepformer_jax._utils.errors import InputError, add_error_context, require_type
 from deepformer_jax._utils.progress import Progress, ignore_progress
-from deepformer_jax.acquisition.subsampling import Subsampling
-from deepformer_jax.core.plan import create_plan
-from deepformer_jax.datasets.builder import ChannelDataBuilder
-from deepformer_jax.datasets.dataset import Dataset
-from deepformer_jax.datasets.sources import open_test_sources
-from deepformer_jax.datasets.split import (
-    add_copies,
-    get_subject_keys,
-    list_frames,
-    split_for_testing,
-)
-from deepformer_jax.datasets.targets import CLEAN, Target
-from deepformer_jax.evaluation.anonymization import log_alias, may_name_subject
-from deepformer_jax.evaluation.methods import TrainedRun
-from deepformer_jax.evaluation.report import check_report_directory, write_report
-from deepformer_jax.models import shipped
-from deepformer_jax.models.model import DISPLAY_KEYS
-from deepformer_jax.models.registry import Network
-from deepformer_jax.training.checkpoints import Validation
-from deepformer_jax.training.run import Run, open_run
-from deepformer_jax.workflows.config import Config
-from deepformer_jax.workflows.dataset_building import (
-    create_builder,
-    load_training_frame_ids,
-    open_and_split_sources,
-    open_stored_dataset,
-)
+from deepformer_jax.acquisition import Recording
+from deepformer_jax.core.beamformers import Beamformer
+from deepformer_jax.core.delays.apodization import Window
+from deepformer_jax.core.recipe import Recipe
+from deepformer_jax.evaluation.comparison.compared_method import ComparedMethod
+from deepformer_jax.evaluation.comparison.region_metrics import RegionSampler
+from deepformer_jax.evaluation.comparison.regions import load_regions
+from deepformer_jax.evaluation.comparison.result import ComparedImage, Comparison
+from deepformer_jax.evaluation.panels import ColorScale, Panel, create_decibel_panel
+from deepformer_jax.imaging.options import Options
 
-logger = logging.getLogger(__name__)
+DEFAULT_METHODS = ("das", "rdas", "mv")
+METHOD_TITLES = {
+    "das": "DAS",
+    "rdas": "Retrospective DAS",
+    "dmas": "DMAS",
+    "mv": "MV",
+    "cf": "CF-weighted DAS",
+    "slsc": "SLSC",
+}
+COHERENCE_SCALE = ColorScale("Coherence", 0, 1)
 
 
-def evaluate_runs(
-    runs: Sequence[str | os.PathLike[str]],
+def compare(
+    recording: Recording,
     *,
-    data: str | Path | None = None,
-    out: str | Path | None = None,
-    baselines: Sequence[Subsampling] = (),
+    methods: Sequence[str | Beamformer] | Mapping[str, str | Beamformer] = (),
+    models: Sequence[Any] | Mapping[str, Any] = (),
+    strength: float | None = None,
+    regions: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    frame: int = 0,
     progress: Progress = ignore_progress,
-    network: Network | None = None,
-    target: Target | None = None,
-) -> dict[str, Any]:
-    """Compare runs with classical methods, write the report, and return its metrics.
+    recipe: Recipe | None = None,
+    apodization: str | Window = "rectangular",
+    keep_every: int | None = None,
+    interpolate: bool = False,
+    lines_per_transmit: int | None = None,
+    depth_range_m: tuple[float, float] | None = None,
+    depth_gain_db_cm: float = 0.0,
+    dynamic_range_db: float | None = None,
+    mask_faulty_channels: bool = True,
+) -> Comparison:
+    """Image one frame with each method and model on one grey scale, and measure any regions.
 
     Args:
-        runs: Directories, results of `train_model`, `declutter` or `builtin`. They must share
-            a recipe, apart from its grid and dynamic range, which come from the first.
-        data: Recordings to test on. Default: the test split of the runs' dataset.
-        out: The report's directory. Default: `eval` in the first run.
-        baselines: Additional sub-samplings to score at, for the classical methods and for each
-            network that supports them.
-        progress: Called with the job name, completed count, total count and a status message.
-        network: For directories, the module or architecture that `train_model` was given, if any.
-        target: Likewise, the target function. It is needed only to build a dataset.
+        recording: The frames.
+        methods: Names or functions of `DelayedChannels`; or a mapping from labels to them.
+            Default, if there is no model either: `das`, `rdas` and `mv`.
+        models: Results or arguments of `load_model`; or a mapping from labels to them.
+        strength: Of the model named `declutter`, as in `load_model`.
+        regions: A YAML file of regions and point targets, or a mapping with the same keys.
+        frame: The index of the frame. A negative one counts from the end.
+        progress: Called with a job's name, the images done, their total and a remark.
+        recipe: As `Reconstructor`. A model takes only its grid.
+        apodization, interpolate: As `Reconstructor`, for the methods other than `rdas`.
+        lines_per_transmit: Default: four to a beam width, or more if a method needs them.
+        keep_every, depth_range_m, depth_gain_db_cm, dynamic_range_db, mask_faulty_channels: As
+            `Reconstructor`.
     """
-    require_type("runs", runs, list, tuple)
-    require_type("baselines", baselines, list, tuple)
-    for name, values, types in (
-        ("a run", runs, (str, os.PathLike)),
-        ("a baseline", baselines, (Subsampling,)),
+    arguments = locals()
+    options = yaml_settings.validate(Options, {key: arguments[key] for key in Options.model_fields})
+    require_type("recipe", recipe, Recipe, optional=True)
+    require_type("progress", progress, Callable)
+    region_set = None if regions is None else load_regions(regions)
+    region_files = [Path(regions)] if isinstance(regions, str | os.PathLike) else []
+    single_frame = _select_frame(recording, frame)
+
+    compared: dict[str, ComparedMethod] = {}
+    for label, choice in _resolve_choices(methods, models, strength).items():
+        with add_error_context(label):
+            compared[label] = ComparedMethod(
+                single_frame, options, recipe=recipe, apodization=apodization, **choice
+            )
+    with add_error_context(region_files[0] if region_files else "regions"):
+        sampler = region_set and RegionSampler(region_set, [m.grid for m in compared.values()])
+
+    metrics = []
+    for index, (label, method) in enumerate(compared.items()):
+        progress("Comparing", index, len(compared), label)
+        with add_error_context(label):
+            _ = method.envelope
+            metrics += sampler.measure_method(label, method) if sampler else []
+    progress("Comparing", len(compared), len(compared), "")
+    range_db = options.dynamic_range_db or (recipe or Recipe()).dynamic_range_db
+    images = _create_images(compared, options.depth_gain_db_cm, range_db)
+    return Comparison(images, metrics, region_set, (*recording.files, *region_files))
+
+
+def _select_frame(recording: Recording, index: int) -> Recording:
+    """Return a recording of that frame alone, so that no other is read for the reference level."""
+    require_type("recording", recording, Recording)
+    require_type("frame", index, int, np.integer)
+    if not -len(recording) <= index < len(recording):
+        raise InputError(f"{recording.name}: frame is {index}; expected 0 to {len(recording) - 1}")
+    if not (samples := recording[index]).any():
+        raise InputError(f"{recording.name}: frame {index} is blank; choose another --frame")
+    return dataclasses.replace(recording, n_frames=1, read_frame=lambda _: samples)
+
+
+def _resolve_choices(methods: Any, models: Any, strength: Any) -> dict[str, dict[str, Any]]:
+    """Map each label to a `method` or a loaded `model` argument."""
+    require_type("methods", methods, list, tuple, Mapping)
+    require_type("models", models, list, tuple, Mapping)
+    sources = models.values() if isinstance(models, Mapping) else models
+    if strength is not None and "declutter" not in sources:
+        raise InputError("strength needs the model declutter")
+    choices: dict[str, dict[str, Any]] = {}
+    for kind, items in (
+        ("method", methods or (() if models else DEFAULT_METHODS)),
+        ("model", models),
     ):
-        for value in values:
-            require_type(name, value, *types)
-    if not runs:
-        raise InputError("runs is empty; specify at least one run to evaluate")
-    directory = get_report_directory(runs, out)
-    check_report_directory(directory)
-    stored_runs = [open_run(run, network, target) for run in runs if run not in shipped.NAMES]
-    stored_runs = list({run.directory.resolve(): run for run in stored_runs}.values())
-    trained_runs = _restore_runs(stored_runs)
-    trained_runs += [_load_shipped_run(name) for name in shipped.NAMES if name in runs]
-    config = _load_local_config(trained_runs[0])
-    target = stored_runs[0].target if stored_runs else None
-    # Each model checks that it supports the dataset's grid, and returns a linear envelope.
-    if (
-        len({run.model.spec.recipe.model_dump_json(exclude=DISPLAY_KEYS) for run in trained_runs})
-        > 1
-    ):
-        raise InputError("these runs have different recipes, so they share no target")
-    if data is None:
-        dataset = _open_run_dataset(stored_runs, config, target, progress)
-    else:
-        dataset, trained_runs = _build_test_dataset(
-            Path(data), trained_runs, config, target, progress
+        pairs = (
+            items.items()
+            if isinstance(items, Mapping)
+            else [(_derive_label(item, kind), item) for item in _drop_duplicates(items)]
         )
-    return write_report(
-        trained_runs,
-        dataset,
-        directory,
-        baselines=baselines,
-        cohort=config.data.cohort,
-        progress=progress,
-    )
+        for name, item in pairs:
+            require_type(f"a {kind}'s label", name, str)
+            labels = (name, *(f"{name} ({index + 2})" for index in range(len(choices))))
+            label = next(label for label in labels if label not in choices)
+            choices[label] = {kind: _load_model(item, strength) if kind == "model" else item}
+    return choices
 
 
-def get_report_directory(runs: Sequence[str | os.PathLike[str]], out: str | Path | None) -> Path:
-    stored_runs = [Path(run) for run in runs if run not in shipped.NAMES]
-    return (
-        Path(out) if out else (stored_runs[0] / "eval" if stored_runs else Path(f"{runs[0]}_eval"))
-    )
+def _drop_duplicates(items: Sequence[Any]) -> list[Any]:
+    """Functions and models need not be hashable, so they are compared by identity."""
+    return list({item if isinstance(item, str) else id(item): item for item in items}.values())
 
 
-def _load_local_config(run: TrainedRun) -> Config:
-    """Return the run's config, without `data.cache_dir` if that does not exist on this host."""
-    with add_error_context(run.name):
-        config = yaml_settings.validate(Config, {**run.config, "recipe": run.model.spec.recipe})
-    if config.data.cache_dir and config.data.cache_dir.is_dir():
-        return config
-    return config.model_copy(update={"data": config.data.model_copy(update={"cache_dir": None})})
+def _derive_label(item: Any, kind: str) -> str:
+    if isinstance(item, str | os.PathLike):
+        name = Path(os.path.abspath(item)).name  # noqa: PTH100 (a symbolic link keeps its name)
+        return f"{name} (model)" if kind == "model" and name in METHOD_TITLES else name
+    name = getattr(item, "__name__", "")
+    return name if name.isidentifier() else kind
 
 
-def _restore_runs(runs: Sequence[Run]) -> list[TrainedRun]:
-    has_unique_names = len({run.name for run in runs} - {*shipped.NAMES}) == len(runs)
+def _load_model(model: Any, strength: Any) -> Any:
+    from deepformer_jax.workflows.loading import Model, load_model  # Flax is slow to import
 
-    def restore_run(index: int, run: Run) -> TrainedRun:
-        name, description = run.name, run.read_description()
-        if may_name_subject(description.config) or not has_unique_names:
-            name = f"run_{index}"
-            log_alias(name, run.directory)
-        return TrainedRun(
-            name,
-            *run.load_model(),
-            description.config,
-            run.read_history(),
-            description.versions,
-            load_training_frame_ids(description),
-        )
-
-    return [restore_run(index, run) for index, run in enumerate(runs)]
+    if isinstance(model, Model):
+        return model
+    return load_model(model, strength=strength if model == "declutter" else None)
 
 
-def _load_shipped_run(name: str) -> TrainedRun:
-    """Load a shipped model. It was trained only on simulated subjects that no test uses."""
-    model, record = shipped.load(name)
-    history = [Validation(**entry) for entry in record.pop("history")]
-    return TrainedRun(name, model, history=history, training_frame_ids=[], **record)
+def _create_images(
+    compared: Mapping[str, ComparedMethod], depth_gain_db_cm: float, range_db: float
+) -> dict[str, ComparedImage]:
+    """Show every amplitude at the first method's white level, which is the peak of DAS."""
+    first = next(iter(compared.values()))
+    # `white` includes the depth gain, normalised by its maximum on that method's grid.
+    max_gain_db = (100 * depth_gain_db_cm * first.grid.depth_m).max()
+    white = first.reconstructor.levels.white or 1.0
+    is_subsampled = any(method.subsampling.keep_every > 1 for method in compared.values())
 
+    def create_panel(label: str, method: ComparedMethod) -> Panel:
+        title = METHOD_TITLES.get(label, label) + ", interpolated" * method.is_interpolated
+        title += f"\n{method.subsampling}" * is_subsampled
+        if method.is_coherence:
+            return Panel(title, method.envelope, method.grid, COHERENCE_SCALE)
+        gain_db = 100 * depth_gain_db_cm * method.grid.depth_m[:, None] - max_gain_db
+        envelope = method.envelope * 10 ** (gain_db / 20)
+        return create_decibel_panel(title, envelope, method.grid, white, range_db)
 
-def _open_run_dataset(
-    runs: Sequence[Run], config: Config, target: Target | None, progress: Progress
-) -> Dataset:
-    descriptions = [run.read_description() for run in runs]
-    if not descriptions:
-        sources, splits = open_and_split_sources(config)
-        builder = ChannelDataBuilder(sources, {"test": splits["test"]}, config.recipe)
-        return Dataset(builder.build(progress))
-    if len({description.dataset_fingerprint for description in descriptions}) > 1:
-        raise InputError("these runs have different datasets; specify common test data with --data")
-    if dataset := open_stored_dataset(descriptions[0]):
-        return dataset
-    with add_error_context(
-        f"{runs[0].directory}: its dataset is missing and cannot be rebuilt (see --data)"
-    ):
-        return Dataset(
-            create_builder(config, descriptions[0].dataset_fingerprint, target).build(progress)
-        )
-
-
-def _build_test_dataset(
-    data: Path,
-    runs: Sequence[TrainedRun],
-    config: Config,
-    target: Target | None,
-    progress: Progress,
-) -> tuple[Dataset, list[TrainedRun]]:
-    """Build a test dataset from the frames in `data` that are most independent of training.
-
-    Also return `runs`, with copies found in `data` added to their `training_frame_ids`.
-    """
-    training_frame_ids = [frame for run in runs for frame in run.training_frame_ids]
-    known_subjects = {key for frame in training_frame_ids for key in get_subject_keys(frame)}
-    sources = open_test_sources(data, known_subjects, config.data.adjust)
-    frames = list_frames(sources)
-    splits = split_for_testing(frames, training_frame_ids)
-    logger.info(
-        "Testing on the %d of %d frames most independent of training",
-        len(splits["test"]),
-        len(frames),
-    )
-    recipe = config.recipe
-    if recipe.target == CLEAN:  # a recording has no clean image
-        recipe = recipe.model_copy(update={"target": "rdas"})
-    builder = ChannelDataBuilder(sources, splits, recipe, config.data.cache_dir, target)
-    for run, (recording, *_) in itertools.product(runs, sources):
-        with add_error_context(recording.name):
-            plan = create_plan(recording.acquisition, config.recipe, run.model.spec.subsampling)
-        run.model.check_support(plan, recording)
-    runs = [
-        run._replace(training_frame_ids=add_copies(run.training_frame_ids, frames)) for run in runs
-    ]
-    return Dataset(builder.build(progress)), runs
+    return {
+        label: ComparedImage(method.envelope, create_panel(label, method))
+        for label, method in compared.items()
+    }

@@ -9,11 +9,11 @@ import pytest
 import deepformer_jax as df
 from deepformer_jax.acquisition import Probe
 from deepformer_jax.acquisition.subsampling import Subsampling
-from deepformer_jax.core import aperture_tiles
 from deepformer_jax.core.beamformers.tiled_das import beamform_in_tiles
-from deepformer_jax.core.channel_data import prepare_channel_data
+from deepformer_jax.core.delays import aperture_tiles
+from deepformer_jax.core.delays.plan import create_plan
 from deepformer_jax.core.execution import execute_in_loop
-from deepformer_jax.core.plan import create_plan
+from deepformer_jax.core.signal.channel_data import prepare_channel_data
 from tests.support import ELEMENT_X_M, create_acquisition, relative_error
 
 # Neither the depths nor the channels are a whole number of tiles.

@@ -10,9 +10,9 @@ import deepformer_jax as df
 from deepformer_jax import Grid, reconstruct
 from deepformer_jax._utils.errors import InputError
 from deepformer_jax.acquisition.default_grid import GridConfig, create_default_grid
+from deepformer_jax.core.delays.geometry import Waves
+from deepformer_jax.core.delays.wavefronts import compute_transmit_path_m
 from deepformer_jax.core.display import to_bmode, to_envelope
-from deepformer_jax.core.geometry import Waves
-from deepformer_jax.core.wavefronts import compute_transmit_path_m
 from tests import support
 from tests.support import (
     ELEMENT_X_M,

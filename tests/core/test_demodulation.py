@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from deepformer_jax._utils.errors import InputError
-from deepformer_jax.core.demodulation import demodulate, describe_baseband, plan_demodulation
+from deepformer_jax.core.signal.demodulation import demodulate, describe_baseband, plan_demodulation
 from tests import support
 
 

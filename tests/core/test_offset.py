@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import deepformer_jax as df
-from deepformer_jax.core.offset import remove_iq_offset, remove_rf_offset
+from deepformer_jax.core.signal.offset import remove_iq_offset, remove_rf_offset
 from tests.support import (
     CENTER_HZ,
     SAMPLING_HZ,

@@ -8,12 +8,12 @@ import pytest
 
 import deepformer_jax as df
 from deepformer_jax.acquisition.firing import Firing
-from deepformer_jax.core.channel_data import prepare_channel_data
+from deepformer_jax.core.beamformers.retrospective import focus_block
+from deepformer_jax.core.delays.focusing import FOCAL_GAIN_FRACTION, plan_focusing
+from deepformer_jax.core.delays.plan import create_plan
+from deepformer_jax.core.delays.transmit_field import compute_transmit_field
 from deepformer_jax.core.execution import execute_in_loop
-from deepformer_jax.core.focusing import FOCAL_GAIN_FRACTION, plan_focusing
-from deepformer_jax.core.plan import create_plan
-from deepformer_jax.core.retrospective import focus_block
-from deepformer_jax.core.transmit_field import compute_transmit_field
+from deepformer_jax.core.signal.channel_data import prepare_channel_data
 from tests.support import (
     CENTER_HZ,
     ELEMENT_X_M,

@@ -8,12 +8,12 @@ import pytest
 import tensorflow_datasets as tfds
 
 import deepformer_jax as df
-from deepformer_jax.datasets import pipeline, shards
+from deepformer_jax.datasets import batches, shards
 from deepformer_jax.datasets.dataset import Dataset
 from deepformer_jax.datasets.manifest import Manifest
 from deepformer_jax.models.model import Model
 from deepformer_jax.models.registry import ARCHITECTURES
-from deepformer_jax.workflows import experiment
+from deepformer_jax.workflows import training
 from deepformer_jax.workflows.dataset_building import create_builder
 from tests.datasets.data_directories import create_data_directory, write_recording
 
@@ -53,10 +53,10 @@ def test_cache_is_private_when_interrupted_finished_and_reused(config):
 
 
 def test_spilled_frames_are_private(config, tmp_path, monkeypatch):
-    monkeypatch.setattr(pipeline, "RESERVED_DISK_BYTES", 0)
+    monkeypatch.setattr(batches, "RESERVED_DISK_BYTES", 0)
     dataset = df.build_dataset(config)
-    spec = experiment._create_spec(config, dataset)
-    pairs = pipeline.Pairs(
+    spec = training._create_spec(config, dataset)
+    pairs = batches.Pairs(
         dataset, "train", ARCHITECTURES[spec.config.network], spec, config.subsamplings
     )
     pairs.enable_cache(0.0, tmp_path / "spill")
@@ -117,7 +117,7 @@ def test_model_accepts_validated_and_adapted_recordings(config, start_from, acce
     write_recording(config.data.path / "test/c/scan_2.npy", pitch_m=0.0005)
     train = config.train.model_copy(update={"start_from": start_from})
     dataset = df.build_dataset(config)
-    spec = experiment._create_spec(config.model_copy(update={"train": train}), dataset)
+    spec = training._create_spec(config.model_copy(update={"train": train}), dataset)
     model = Model(ARCHITECTURES[spec.config.network], spec, {})
     is_accepted = [
         not model.find_mismatches(dataset.get_plan(split, 0, config.subsampling))

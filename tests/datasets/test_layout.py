@@ -15,7 +15,7 @@ from deepformer_jax.datasets.split import (
     list_frames,
     split_frames,
 )
-from deepformer_jax.workflows import experiment
+from deepformer_jax.workflows import training
 from deepformer_jax.workflows.dataset_building import open_and_split_sources
 from tests.datasets.data_directories import create_data_directory, write_recording
 
@@ -120,6 +120,6 @@ def test_stored_run_keeps_its_splits_and_reports_the_leak(tmp_path, caplog, monk
     test, train, _ = (list_frames([source]) for source in sources)
     assert max(classify_independence(test, train)) == Independence.SAME_SUBJECT
 
-    monkeypatch.setattr(experiment, "logger", logging.getLogger(__name__))
-    experiment._log_subjects({"train": test, "validation": train, "test": train})
+    monkeypatch.setattr(training, "logger", logging.getLogger(__name__))
+    training._log_subjects({"train": test, "validation": train, "test": train})
     assert "train or validate on the test directory" in caplog.text

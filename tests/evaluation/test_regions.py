@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import deepformer_jax as df
-from deepformer_jax.evaluation.region_metrics import RegionSampler
-from deepformer_jax.evaluation.regions import load_regions
+from deepformer_jax.evaluation.comparison.region_metrics import RegionSampler
+from deepformer_jax.evaluation.comparison.regions import load_regions
 
 STEP_MM = 0.05
 GRID = df.Grid.from_axes(*(1e-3 * np.arange(start, start + 10, STEP_MM) for start in (-5, 5)))

@@ -8,8 +8,8 @@ import scipy.optimize
 
 import deepformer_jax as df
 from deepformer_jax.core.beamformers import resolve_method
-from deepformer_jax.core.channel_data import prepare_channel_data
-from deepformer_jax.core.plan import create_plan
+from deepformer_jax.core.delays.plan import create_plan
+from deepformer_jax.core.signal.channel_data import prepare_channel_data
 from deepformer_jax.imaging.executors import execute_eagerly
 from tests.formats.matlab_files import save_variables
 from tests.support import CENTER_HZ, ELEMENT_X_M, SPEED_M_S

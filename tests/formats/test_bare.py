@@ -15,7 +15,7 @@ from deepformer_jax import InputError, Recipe, cli, open_recording, reconstruct
 from deepformer_jax._utils.yaml_settings import list_keys
 from deepformer_jax.acquisition.default_grid import GridConfig
 from deepformer_jax.datasets.sources import open_recorded_sources
-from deepformer_jax.formats import sidecar
+from deepformer_jax.formats.bare import sidecar
 from tests.formats import matlab_files
 from tests.formats.test_picmus_and_legacy import ANGLES, create_plane_wave_echoes
 from tests.formats.test_readers import (

@@ -10,7 +10,8 @@ import pytest
 import scipy.signal
 
 from deepformer_jax import InputError, open_recording
-from deepformer_jax.formats import common, iq_checks
+from deepformer_jax.formats import common
+from deepformer_jax.formats.iq import checks
 from tests.formats.test_bare import write_container, write_sidecar
 from tests.formats.test_picmus_and_legacy import ANGLES, create_plane_wave_echoes, write_picmus
 from tests.formats.test_readers import (
@@ -151,9 +152,9 @@ def test_valid_baseband_is_never_contradicted(sampling_hz, pulse_periods):
         phase_rad = 2 * np.pi * (echo_hz * lag_s - CENTER_HZ * time_s)
         echoes = np.exp(-((lag_s * CENTER_HZ / pulse_periods) ** 2) + 1j * phase_rad)
         samples = echoes.sum(axis=0, keepdims=True)
-        assert not iq_checks.is_conjugated(samples, metadata)
-        assert not iq_checks.is_analytic_rf(samples, metadata)
-        assert not iq_checks.is_out_of_band(samples, metadata)
+        assert not checks.is_conjugated(samples, metadata)
+        assert not checks.is_analytic_rf(samples, metadata)
+        assert not checks.is_out_of_band(samples, metadata)
 
 
 @pytest.mark.parametrize("content", ["zeros", "offset", "noise", "narrowband", "tone"])

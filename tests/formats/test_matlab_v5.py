@@ -8,8 +8,9 @@ import pytest
 import scipy.io
 
 from deepformer_jax import InputError
-from deepformer_jax.formats import common, matlab_v5
-from deepformer_jax.formats.tree import Array, Group
+from deepformer_jax.formats import common
+from deepformer_jax.formats.containers import matlab_v5
+from deepformer_jax.formats.containers.tree import Array, Group
 from tests.formats import matlab_files
 from tests.formats.test_bare import write_container, write_sidecar
 from tests.support import capture_error

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import deepformer_jax as df
-from deepformer_jax.core.demodulation import demodulate, describe_baseband, plan_demodulation
+from deepformer_jax.core.signal.demodulation import demodulate, describe_baseband, plan_demodulation
 from tests.formats.matlab_files import save_variables
 from tests.formats.sequence_files import (
     POINT_M,

@@ -7,7 +7,7 @@ import pyuff_ustb as uff
 
 from deepformer_jax import Acquisition, InputError, Probe, Transmits, open_recording
 from deepformer_jax.acquisition.transmits import WAVE_FIELDS
-from deepformer_jax.formats.uff_writer import write_uff
+from deepformer_jax.formats.uff.writer import write_uff
 from deepformer_jax.simulation import phantoms
 from deepformer_jax.simulation.scan import simulate
 from tests.support import TINY, create_recording, find_peak_near

@@ -6,7 +6,7 @@ import pytest
 import deepformer_jax as df
 from deepformer_jax.acquisition.default_grid import GridConfig, create_default_grid
 from deepformer_jax.acquisition.refraction import change_sound_speed
-from deepformer_jax.formats.firing import compute_element_paths_m
+from deepformer_jax.formats.sequences.firing import compute_element_paths_m
 from deepformer_jax.simulation import phantoms
 from deepformer_jax.simulation.conditions import Conditions
 from deepformer_jax.simulation.scan import simulate

@@ -10,8 +10,9 @@ import pytest
 import scipy.io
 
 import deepformer_jax as df
-from deepformer_jax.formats.uff_writer import write_uff
-from deepformer_jax.imaging import ensembles, recording_reconstructor
+from deepformer_jax.formats.uff.writer import write_uff
+from deepformer_jax.imaging import recording_reconstructor
+from deepformer_jax.imaging.doppler import ensembles
 from deepformer_jax.imaging.output.overlay import Overlay
 from tests import support
 from tests.formats.test_bare import get_documented_sidecar

@@ -11,8 +11,7 @@ import pytest
 
 import deepformer_jax as df
 from deepformer_jax.core.execution import Job, execute_on_any_platform
-from deepformer_jax.imaging.export import PLATFORMS, check_export_options
-from deepformer_jax.imaging.output import vmfb
+from deepformer_jax.imaging.export import PLATFORMS, check_export_options, vmfb
 from deepformer_jax.models.quicknat.convolution import convolve
 from tests.support import capture_error
 

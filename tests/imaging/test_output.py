@@ -16,7 +16,7 @@ import scipy.signal
 from PIL import Image, ImageSequence
 
 import deepformer_jax as df
-from deepformer_jax.formats.uff_writer import write_uff
+from deepformer_jax.formats.uff.writer import write_uff
 from deepformer_jax.simulation import acoustics, phantoms
 from deepformer_jax.simulation.scan import simulate
 from tests.support import TINY, capture_error, relative_error, run_command

@@ -12,7 +12,7 @@ from PIL import Image
 
 import deepformer_jax as df
 from deepformer_jax._utils import files
-from deepformer_jax.formats.uff_writer import write_uff
+from deepformer_jax.formats.uff.writer import write_uff
 from deepformer_jax.simulation import phantoms
 from deepformer_jax.simulation.scan import simulate
 from tests.support import TINY, capture_error, run_command

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import deepformer_jax as df
-from deepformer_jax.core import channel_data
+from deepformer_jax.core.signal import channel_data
 from tests.support import ELEMENT_X_M, create_acquisition, create_recording, relative_error
 
 

@@ -9,12 +9,12 @@ import pytest
 
 import deepformer_jax as df
 from deepformer_jax.core import metrics as quality
-from deepformer_jax.core.demodulation import demodulate, describe_baseband, plan_demodulation
+from deepformer_jax.core.delays.plan import create_plan
 from deepformer_jax.core.display import to_bmode
-from deepformer_jax.core.plan import create_plan
+from deepformer_jax.core.signal.demodulation import demodulate, describe_baseband, plan_demodulation
 from deepformer_jax.core.similarity import compute_similarity
 from deepformer_jax.datasets.dataset import AcquiredFrame
-from deepformer_jax.formats.uff_writer import write_uff
+from deepformer_jax.formats.uff.writer import write_uff
 from deepformer_jax.imaging.executors import execute_eagerly
 from deepformer_jax.models import shipped
 from deepformer_jax.models.architecture import NetworkInput

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import deepformer_jax as df
-from deepformer_jax.core.channel_data import prepare_channel_data
+from deepformer_jax.core.delays.plan import create_plan
 from deepformer_jax.core.execution import execute_in_loop
-from deepformer_jax.core.plan import create_plan
+from deepformer_jax.core.signal.channel_data import prepare_channel_data
 from deepformer_jax.datasets.dataset import AcquiredFrame
 from deepformer_jax.datasets.targets import resolve_target
 from deepformer_jax.evaluation.methods import create_baseline_methods

@@ -17,7 +17,7 @@ from deepformer_jax.models.model import Model
 from deepformer_jax.models.registry import resolve_architecture
 from deepformer_jax.models.spec import ModelConfig
 from deepformer_jax.workflows.config import Config
-from deepformer_jax.workflows.experiment import _load_initial_model
+from deepformer_jax.workflows.training import _load_initial_model
 from tests.support import capture_error, run_command
 
 STORED = Path(__file__).parents[1] / "stored"

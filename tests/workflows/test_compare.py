@@ -10,8 +10,8 @@ import pytest
 
 import deepformer_jax as df
 from deepformer_jax.datasets.dataset import Dataset
-from deepformer_jax.formats.uff_writer import write_uff
-from deepformer_jax.workflows import method_comparison
+from deepformer_jax.formats.uff.writer import write_uff
+from deepformer_jax.workflows import comparison
 from tests import support
 from tests.formats import sequence_files
 from tests.support import capture_error, run_command
@@ -128,8 +128,8 @@ def test_blank_frame_is_refused(recording):
 
 
 def test_model_named_like_a_method_has_its_own_label(tmp_path, monkeypatch):
-    monkeypatch.setattr(method_comparison, "_load_model", lambda model, _: model)
-    assert list(method_comparison._resolve_choices([], [tmp_path / "mv"], None)) == ["mv (model)"]
+    monkeypatch.setattr(comparison, "_load_model", lambda model, _: model)
+    assert list(comparison._resolve_choices([], [tmp_path / "mv"], None)) == ["mv (model)"]
 
 
 @pytest.mark.usefixtures("workspace")

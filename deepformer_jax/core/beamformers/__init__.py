@@ -11,13 +11,12 @@ from jax.tree_util import Partial
 from jaxtyping import Array
 
 from deepformer_jax._utils.errors import InputError
-from deepformer_jax.core import retrospective
-from deepformer_jax.core.beamformers import coherence, das
+from deepformer_jax.core.beamformers import coherence, das, retrospective
+from deepformer_jax.core.beamformers.line_blocks import beamform
 from deepformer_jax.core.beamformers.minimum_variance import minimum_variance
 from deepformer_jax.core.beamformers.tiled_das import beamform_in_tiles
-from deepformer_jax.core.beamforming import beamform
-from deepformer_jax.core.delays import DelayedChannels
-from deepformer_jax.core.geometry import STATIC
+from deepformer_jax.core.delays.delayed_channels import DelayedChannels
+from deepformer_jax.core.delays.geometry import STATIC
 from deepformer_jax.core.recipe import Recipe
 
 Beamformer = Callable[[DelayedChannels], Array]

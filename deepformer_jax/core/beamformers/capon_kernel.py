@@ -28,7 +28,7 @@ from deepformer_jax.core.beamformers.capon_moments import (
     compute_shared_moments,
     flatten_rows,
 )
-from deepformer_jax.core.filters import materialize
+from deepformer_jax.core.primitives import materialize
 
 MIN_LOAD = 1e-30
 """Loading that keeps the covariance of pure zeros invertible."""

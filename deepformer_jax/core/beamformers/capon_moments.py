@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Complex, Float, Int
 
-from deepformer_jax.core.filters import VECTOR_SIZE, gather_samples, materialize
+from deepformer_jax.core.primitives import VECTOR_SIZE, gather_samples, materialize
 
 Packed = Float[Array, "row row pixel"]
 """A Hermitian matrix as Re + Im. Its real part is symmetric, and its imaginary antisymmetric."""

@@ -7,8 +7,8 @@ from jaxtyping import Array, Complex, Float
 
 from deepformer_jax._utils.errors import require_between
 from deepformer_jax.core.beamformers.das import delay_and_sum, sum_channels
-from deepformer_jax.core.delays import DelayedChannels, check_channels
-from deepformer_jax.core.filters import compute_power, convolve_last_axis
+from deepformer_jax.core.delays.delayed_channels import DelayedChannels, check_channels
+from deepformer_jax.core.primitives import compute_power, convolve_last_axis
 from deepformer_jax.core.safe_math import divide_or_zero, normalize_peak, rsqrt_or_zero
 
 

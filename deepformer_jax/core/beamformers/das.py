@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Complex
 
-from deepformer_jax.core.delays import DelayedChannels, check_channels
-from deepformer_jax.core.filters import compute_power
+from deepformer_jax.core.delays.delayed_channels import DelayedChannels, check_channels
+from deepformer_jax.core.primitives import compute_power
 from deepformer_jax.core.safe_math import divide_or_zero, normalize_peak, rsqrt_or_zero
 
 

@@ -11,8 +11,8 @@ from jaxtyping import Array, Bool, Complex
 
 from deepformer_jax._utils.errors import require_between
 from deepformer_jax.core.beamformers import capon_kernel
-from deepformer_jax.core.delays import DelayedChannels, check_channels
-from deepformer_jax.core.filters import materialize, pad_last_axis
+from deepformer_jax.core.delays.delayed_channels import DelayedChannels, check_channels
+from deepformer_jax.core.primitives import materialize, pad_last_axis
 from deepformer_jax.core.safe_math import normalize_peak
 
 Image = Complex[Array, "depth line"]

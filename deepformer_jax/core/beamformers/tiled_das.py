@@ -7,15 +7,15 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 from jaxtyping import Array, Complex, Float
 
-from deepformer_jax.core.aperture_tiles import TILE_CHANNELS, TILE_DEPTHS
 from deepformer_jax.core.beamformers.das import delay_and_sum
-from deepformer_jax.core.beamforming import beamform, interleave_lines
-from deepformer_jax.core.channel_data import ChannelData
-from deepformer_jax.core.delays import delay_block
+from deepformer_jax.core.beamformers.line_blocks import beamform, interleave_lines
+from deepformer_jax.core.delays.aperture_tiles import TILE_CHANNELS, TILE_DEPTHS
+from deepformer_jax.core.delays.delayed_channels import delay_block
+from deepformer_jax.core.delays.geometry import ApertureTiles, Geometry, Rays, take_along_first_axis
 from deepformer_jax.core.execution import Executor, Job
-from deepformer_jax.core.filters import materialize, scale_complex, sum_leading_axis
-from deepformer_jax.core.geometry import ApertureTiles, Geometry, Rays, take_along_first_axis
+from deepformer_jax.core.primitives import materialize, scale_complex, sum_leading_axis
 from deepformer_jax.core.safe_math import divide_or_zero
+from deepformer_jax.core.signal.channel_data import ChannelData
 
 TileSums = tuple[Complex[Array, "tile tile_depth"], Float[Array, "tile tile_depth"]]
 """Of the weighted channels, and of their weights."""

@@ -10,7 +10,7 @@ from deepformer_jax import formats
 from deepformer_jax._utils import files
 from deepformer_jax._utils.errors import InputError, add_error_context, require_type
 from deepformer_jax.imaging.output import arrays, pictures
-from deepformer_jax.imaging.reconstruction import Images, Stream
+from deepformer_jax.imaging.stream import Images, Stream
 
 SUFFIXES = (*pictures.CODECS, *arrays.WRITERS)
 

@@ -13,7 +13,7 @@ from deepformer_jax._utils.errors import require_type
 from deepformer_jax._utils.settings import Settings
 from deepformer_jax.imaging.doppler import DopplerImage, DopplerImages, DopplerStream
 from deepformer_jax.imaging.output import arrays, check_destination, check_playback_rate, pictures
-from deepformer_jax.imaging.scan_conversion import ScanConverter
+from deepformer_jax.imaging.output.scan_conversion import ScanConverter
 
 SUFFIXES = (*pictures.CODECS, ".npz", ".mat")
 REFERENCE_PERCENTILE = 99.9

@@ -13,8 +13,8 @@ import numpy as np
 from jaxtyping import UInt8
 
 from deepformer_jax._utils.files import OUTPUT_MARKER
-from deepformer_jax.imaging.reconstruction import Images, Stream
-from deepformer_jax.imaging.scan_conversion import ScanConverter
+from deepformer_jax.imaging.output.scan_conversion import ScanConverter
+from deepformer_jax.imaging.stream import Images, Stream
 
 CODECS = {
     ".png": ("apng", "apng", "gray", "rgb24", {"plays": "0"}),

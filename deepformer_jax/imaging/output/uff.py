@@ -7,14 +7,14 @@ import numpy as np
 
 from deepformer_jax._utils.files import OUTPUT_MARKER
 from deepformer_jax.acquisition.grid import Grid, PixelGrid
-from deepformer_jax.formats.uff_objects import (
+from deepformer_jax.formats.uff.objects import (
     mark_numeric,
     write_object,
     write_object_array,
     write_point,
     write_version,
 )
-from deepformer_jax.imaging.reconstruction import Images, Stream
+from deepformer_jax.imaging.stream import Images, Stream
 
 POSITION_TOLERANCE_M = 1e-7
 

@@ -5,7 +5,7 @@ from typing import Any
 from jaxtyping import Array, Complex
 
 from deepformer_jax._utils.errors import InputError
-from deepformer_jax.core.plan import Plan
+from deepformer_jax.core.delays.plan import Plan
 from deepformer_jax.models import coverage
 from deepformer_jax.models.architecture import Architecture, NetworkInput, Variables
 from deepformer_jax.models.beamspace import features

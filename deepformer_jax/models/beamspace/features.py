@@ -9,10 +9,10 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Complex, Float
 
-from deepformer_jax.core.beamforming import map_line_groups
-from deepformer_jax.core.channel_data import ChannelData
-from deepformer_jax.core.delays import delay_block
-from deepformer_jax.core.geometry import STATIC, Geometry, Rays
+from deepformer_jax.core.beamformers.line_blocks import map_line_groups
+from deepformer_jax.core.delays.delayed_channels import delay_block
+from deepformer_jax.core.delays.geometry import STATIC, Geometry, Rays
+from deepformer_jax.core.signal.channel_data import ChannelData
 from deepformer_jax.models.architecture import NetworkInput, Variables
 from deepformer_jax.models.beamspace import geometry_features
 from deepformer_jax.models.beamspace.geometry_features import NEIGHBOR_COUNT, OWN_NEIGHBOR

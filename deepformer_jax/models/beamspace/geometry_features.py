@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from deepformer_jax.core.geometry import Geometry, Rays, take_along_first_axis
-from deepformer_jax.core.plan import Plan
-from deepformer_jax.core.wavefronts import locate_in_beams, select_transmits
+from deepformer_jax.core.delays.geometry import Geometry, Rays, take_along_first_axis
+from deepformer_jax.core.delays.plan import Plan
+from deepformer_jax.core.delays.wavefronts import locate_in_beams, select_transmits
 from deepformer_jax.models.coverage import FINE_PITCH
 
 NEIGHBOR_COUNT = 4

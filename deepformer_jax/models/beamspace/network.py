@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Complex, Float
 
-from deepformer_jax.core.filters import (
+from deepformer_jax.core.primitives import (
     add_along_axis,
     compute_power,
     materialize,

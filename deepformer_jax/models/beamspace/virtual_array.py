@@ -14,8 +14,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Complex, Float, Inexact
 
 from deepformer_jax.core.beamformers.capon_kernel import compute_subarray_length
-from deepformer_jax.core.channel_sums import sum_under_hats
-from deepformer_jax.core.filters import (
+from deepformer_jax.core.beamformers.channel_sums import sum_under_hats
+from deepformer_jax.core.primitives import (
     compute_power,
     convolve_last_axis,
     materialize,

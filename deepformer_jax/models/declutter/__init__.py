@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Array, Complex
 
 from deepformer_jax._utils.errors import InputError, convert_to_array
-from deepformer_jax.core.filters import compute_power
-from deepformer_jax.core.plan import Plan
+from deepformer_jax.core.delays.plan import Plan
+from deepformer_jax.core.primitives import compute_power
 from deepformer_jax.core.safe_math import rsqrt_or_zero
 from deepformer_jax.models import coverage
 from deepformer_jax.models.architecture import Architecture, NetworkInput, TrainingStep, Variables

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Complex, Float
 
-from deepformer_jax.core.filters import compute_power
+from deepformer_jax.core.primitives import compute_power
 from deepformer_jax.models.declutter.features import PART_COUNT
 from deepformer_jax.models.declutter.layers import CELL, pool, smooth, upsample
 

@@ -8,11 +8,11 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
-from deepformer_jax.core.channel_data import ChannelData
-from deepformer_jax.core.filters import materialize
-from deepformer_jax.core.focusing import Focusing
-from deepformer_jax.core.geometry import Geometry, Rays
-from deepformer_jax.core.retrospective import focus_block, map_pixels
+from deepformer_jax.core.beamformers.retrospective import focus_block, map_pixels
+from deepformer_jax.core.delays.focusing import Focusing
+from deepformer_jax.core.delays.geometry import Geometry, Rays
+from deepformer_jax.core.primitives import materialize
+from deepformer_jax.core.signal.channel_data import ChannelData
 from deepformer_jax.models.architecture import NetworkInput
 
 PART_COUNT = 8

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from deepformer_jax.core.filters import add_along_axis
+from deepformer_jax.core.primitives import add_along_axis
 
 CELL = (8, 4)
 """The depths and lines over which correlations are averaged."""

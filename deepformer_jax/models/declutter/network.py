@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Complex, Float
 
-from deepformer_jax.core.filters import add_along_axis, compute_power, materialize, scale_complex
+from deepformer_jax.core.primitives import add_along_axis, compute_power, materialize, scale_complex
 from deepformer_jax.models.declutter.coherence import Coherence, measure_coherence
 from deepformer_jax.models.declutter.features import PART_COUNT, WHITE, split_planes
 from deepformer_jax.models.declutter.layers import (

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from deepformer_jax.core.filters import materialize
+from deepformer_jax.core.primitives import materialize
 
 Features = Float[Array, "batch depth line feature"]
 Kernel = Float[Array, "size size feature output"]

@@ -1,0 +1,121 @@
+"""Running a beamformer over the lines of an image."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.tree_util import Partial
+from jaxtyping import Array
+
+from deepformer_jax._utils.errors import InputError
+from deepformer_jax.core.beamformers.callables import convert_to_pytree
+from deepformer_jax.core.delays.delayed_channels import DelayedChannels, delay_block
+from deepformer_jax.core.delays.geometry import Geometry, Rays, take_along_first_axis
+from deepformer_jax.core.execution import Executor, Job
+from deepformer_jax.core.primitives import materialize
+from deepformer_jax.core.signal.channel_data import ChannelData
+
+DEFERRED_BLOCK_VALUES = 2**22
+"""A block of at least this size amortises demodulating the frame again."""
+
+
+def beamform(
+    beamformer: Any,
+    data: ChannelData,
+    geometry: Geometry,
+    executor: Executor,
+    *,
+    own_lines_only: bool = False,
+) -> Array:
+    """Return the (depth, line, ...) result of a function of `DelayedChannels`."""
+    beamformer = convert_to_pytree("method", beamformer, lambda: _create_blank_channels(geometry))
+    groups = geometry.line_groups[:1] if own_lines_only else geometry.line_groups
+    stage = Partial(_apply_beamformer, beamformer)
+    return map_line_groups(stage, data, geometry, groups, executor).swapaxes(0, 1)
+
+
+def map_line_groups(
+    stage: Any,
+    data: ChannelData,
+    geometry: Geometry,
+    groups: Sequence[Rays],
+    executor: Executor,
+    *,
+    precompute: Any = None,
+    table_size: int = 0,
+) -> Any:
+    """Apply `stage(ChannelData, Geometry, Rays)` to blocks of the lines in `groups`.
+
+    Its results have lines on their first axis. `precompute` takes the same arguments, but of the
+    frame it reads only `channel_table`. Its result, of about `table_size` values for each pixel,
+    is the last argument of `stage`.
+    """
+
+    def map_group(rays: Rays) -> Any:
+        line_count, depth_count = jnp.shape(rays.depth_m)
+        values_per_line = (geometry.channel_count + table_size) * depth_count
+        deferred_size = DEFERRED_BLOCK_VALUES // (
+            (geometry.channel_count + table_size // 8) * depth_count
+        )
+        arguments = data, geometry.drop_pixels(), rays
+        job = Job(
+            Partial(_apply_to_tables if precompute else _apply_stage, stage, *arguments),
+            line_count,
+            values_per_line,
+            min_block_size=1 if data.is_demodulated else deferred_size,
+            precompute=precompute and Partial(_compute_tables, precompute, *arguments),
+            cache_key=data.channel_table,
+        )
+        return executor(job)
+
+    return interleave_lines([map_group(rays) for rays in groups], groups)
+
+
+def interleave_lines(results: list[Any], groups: Sequence[Rays]) -> Any:
+    """Merge the `results` of `groups` along their first axis, in the order of the image's lines."""
+    return _interleave(results, [rays.line_index for rays in groups]) if groups[1:] else results[0]
+
+
+def _create_blank_channels(geometry: Geometry) -> DelayedChannels:
+    zeros = jnp.zeros((geometry.channel_count, jnp.shape(geometry.line_groups[0].depth_m)[1], 1))
+    pixels, wavelength_m = zeros[0], jnp.ones(())
+    return DelayedChannels(
+        zeros + 0j, zeros > 0, zeros, zeros, pixels, pixels, wavelength_m, geometry.depth_half_width
+    )
+
+
+def _apply_stage(
+    stage: Any, data: ChannelData, geometry: Geometry, rays: Rays, indices: Array
+) -> Any:
+    return stage(data, geometry, take_along_first_axis(rays, indices))
+
+
+def _compute_tables(
+    precompute: Any, data: ChannelData, geometry: Geometry, rays: Rays, indices: Array
+) -> tuple[Array, Any]:
+    return indices, materialize(_apply_stage(precompute, data, geometry, rays, indices))
+
+
+def _apply_to_tables(
+    stage: Any, data: ChannelData, geometry: Geometry, rays: Rays, block: tuple[Array, Any]
+) -> Any:
+    indices, tables = block
+    return stage(data, geometry, take_along_first_axis(rays, indices), tables)
+
+
+def _apply_beamformer(beamformer: Any, data: ChannelData, geometry: Geometry, rays: Rays) -> Array:
+    channels = delay_block(data, geometry, rays).channels
+    image, expected = beamformer(channels), channels.x_m.shape
+    if (actual := getattr(image, "shape", ())[:2]) != expected:
+        raise InputError(
+            f"method returned shape {actual} for channels of shape {channels.values.shape}; "
+            f"expected (depth, line), which is {expected}"
+        )
+    return image.swapaxes(0, 1)
+
+
+@jax.jit
+def _interleave(results: list[Any], line_indices: list[Array]) -> Any:
+    order = jnp.argsort(jnp.concatenate(line_indices))
+    return jax.tree.map(lambda *groups: jnp.concatenate(groups)[order], *results)

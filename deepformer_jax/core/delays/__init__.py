@@ -1,0 +1,1 @@
+"""From geometry to travel times, weights and delayed channels."""

@@ -1,0 +1,157 @@
+"""The pytrees from which delays are computed inside the compiled program. Units are SI."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from deepformer_jax.acquisition.firing import Firing
+from deepformer_jax.core.signal.demodulation import Demodulation
+
+AnyArray = Array | np.ndarray
+Scalar = Float[Array, ""] | float
+
+
+STATIC = {"static": True}
+"""Marks a dataclass field as part of the pytree's structure, and so not traced."""
+
+
+class Elements(NamedTuple):
+    x_m: Float[AnyArray, " element"]
+    z_m: Float[AnyArray, " element"]
+    delay_s: Float[AnyArray, " element"]
+    """How much later than its position implies each element receives an echo."""
+
+
+class Waves(NamedTuple):
+    """The ideal waves of `Transmits`, as a pytree."""
+
+    origin_x_m: Float[AnyArray, "*transmit"]
+    origin_z_m: Float[AnyArray, "*transmit"]
+    angle_rad: Float[AnyArray, "*transmit"]
+    focus_m: Float[AnyArray, "*transmit"]
+    aperture_m: Float[AnyArray, "*transmit"]
+    first_sample_s: Float[AnyArray, "*transmit"]
+
+
+class Lens(NamedTuple):
+    thickness_m: Scalar
+    sound_speed_m_s: Scalar
+
+
+class Propagation(NamedTuple):
+    """Everything that a delay depends on, apart from the pixel."""
+
+    elements: Elements
+    waves: Waves
+    sound_speed_m_s: Scalar
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Rays:
+    """Each pixel as a depth along a ray from the probe. The pixels of a line may share one ray."""
+
+    line_index: Int[AnyArray, " line"]
+    """The image column of each line."""
+    origin_x_m: Float[AnyArray, "line #depth"]
+    origin_z_m: Float[AnyArray, "line #depth"]
+    angle_rad: Float[AnyArray, "line #depth"]
+    depth_m: Float[AnyArray, "line depth"]
+    half_aperture_m: Float[AnyArray, "line depth"]
+    first_element: Int[AnyArray, "line #depth"]
+    """The index into `Geometry.element_order` at which the ray's channels start."""
+    scan_position: Float[AnyArray, "line #depth"]
+    """The ray's fractional index into `Geometry.transmit_order`."""
+    is_skipped: bool = field(metadata=STATIC)
+    """Whether the rays lie between focused transmits, and so need multi-line beamforming."""
+
+    def take_bands(
+        self, line: Int[AnyArray, " band"], band: Int[AnyArray, " band"], size: int
+    ) -> "Rays":
+        """Return bands of `size` depths as short lines. Indices past the end repeat the last."""
+        line = jnp.minimum(line, len(self.line_index) - 1)
+        depth = band[:, None] * size + jnp.arange(size)[None]
+
+        def take(values: Array) -> Array:
+            if values.shape != self.depth_m.shape:
+                return values[line]
+            return values[line[:, None], jnp.minimum(depth, values.shape[1] - 1)]
+
+        return jax.tree.map(lambda values: take(jnp.asarray(values)), self)
+
+
+class ApertureTiles(NamedTuple):
+    """Equal blocks of channels and depths that cover the apertures of a group of lines."""
+
+    line: Int[AnyArray, " tile"]
+    """Within the group."""
+    band: Int[AnyArray, " tile"]
+    """The first depth, in units of a tile's depths."""
+    first_channel: Int[AnyArray, " tile"]
+    """For a tile that is only padding, `Geometry.channel_count`."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Geometry:
+    """An acquisition and its pixels. Its size grows with pixels plus transmits, not their product.
+
+    Masks and weights come from `nominal`. Delays come from `actual`, if there is one, so the image
+    is a continuous function of it.
+    """
+
+    nominal: Propagation
+    actual: Propagation | None
+    line_groups: tuple[Rays, ...]
+    """The transmits' own lines and then the skipped ones, of those that the grid has."""
+    aperture_tiles: tuple[ApertureTiles | None, ...]
+    """For each of `line_groups`, if DAS is faster with them."""
+    element_order: Int[AnyArray, " receiving_element"]
+    transmit_order: Int[AnyArray, " scan_position"]
+    """Both from left to right. Each focal zone's transmits follow those of the one above."""
+    element_ranks: Int[AnyArray, "transmit channel"]
+    """Each channel's index into `element_order`, or `UNUSED`."""
+    min_coverage: Scalar
+    """A channel is masked unless transmits with over this fraction of the weight recorded it."""
+    firing: Firing
+    lens: Lens | None
+    element_normal_rad: Float[AnyArray, " element"]
+    pitch_m: Scalar
+    center_frequency_hz: Scalar
+    modulation_frequency_hz: Scalar
+    sampling_frequency_hz: Scalar
+    """These two are the baseband's."""
+    apodization: Any
+    """A callable pytree from the offset within the aperture, −1 to 1, to a weight."""
+    demodulation: Demodulation = field(metadata=STATIC)
+    has_ideal_waves: bool = field(metadata=STATIC)
+    """Whether `Waves` gives the arrival times in closed form. If not, `firing` gives them."""
+    has_signed_weights: bool = field(metadata=STATIC)
+    """Whether any element is inverted, by more than a window's side lobe."""
+    is_compounded: bool = field(metadata=STATIC)
+    """Whether every transmit contributes to every pixel."""
+    neighbour_count: int = field(metadata=STATIC)
+    """The focused transmits that retrospective DAS sums for a pixel."""
+    zone_size: int = field(metadata=STATIC)
+    """The transmits in one focal zone."""
+    channel_count: int = field(metadata=STATIC)
+    """Of the widest aperture."""
+    depth_half_width: int = field(metadata=STATIC)
+    mask_faulty_channels: bool = field(metadata=STATIC)
+
+    @property
+    def wavelength_m(self) -> Any:
+        return self.nominal.sound_speed_m_s / self.center_frequency_hz
+
+    def drop_pixels(self) -> "Geometry":
+        """Return the geometry for a stage that is given its `Rays`. It has fewer arrays to pass."""
+        return replace(self, line_groups=(), aperture_tiles=())
+
+
+def take_along_first_axis[Tree](tree: Tree, index: Any) -> Tree:
+    """Index every array of `tree`."""
+    return jax.tree.map(lambda values: jnp.asarray(values)[index], tree)

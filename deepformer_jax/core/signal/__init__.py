@@ -1,0 +1,1 @@
+"""From raw samples to complex baseband, without offsets or faulty channels."""

@@ -1,0 +1,134 @@
+"""One method or model of a comparison: its pixels, its image and its point spread."""
+
+import dataclasses
+import functools
+from typing import Any, cast
+
+import numpy as np
+
+from deepformer_jax._utils.errors import InputError
+from deepformer_jax.acquisition import Recording
+from deepformer_jax.acquisition.grid import Grid
+from deepformer_jax.acquisition.rays import locate_points
+from deepformer_jax.core.beamformers import resolve_method
+from deepformer_jax.core.recipe import Recipe
+from deepformer_jax.evaluation.comparison.regions import PointTarget
+from deepformer_jax.evaluation.comparison.resolution import PointSpread, measure_point_spread
+from deepformer_jax.imaging.layout import LayoutSelector
+from deepformer_jax.imaging.options import Options
+from deepformer_jax.imaging.reconstructor import Reconstructor
+
+LINE_STEP = 0.25
+"""In beam widths. The envelope of DAS is then sampled about four times within its FWHM."""
+MIN_RESOLVED_PIXELS = 2
+"""In an FWHM. With fewer, the result depends on where the point lies between two pixels."""
+ZOOM_BELOW_LINES = 4
+ZOOM_FACTOR, ZOOM_HALF_WIDTH_LINES = 8, 6
+
+
+class ComparedMethod:
+    """Images a recording of one frame with `method`, or else with `model`.
+
+    A method gets lines fine enough to measure on. A model keeps those of `reconstruct`, because
+    a network's pixels depend on their spacing.
+
+    Attributes:
+        subsampling: As applied. Without `keep_every`, a model may need fewer transmits than all.
+        is_coherence: Whether the image is a coherence, and not an amplitude.
+        is_interpolated: Whether skipped lines are filled in the image.
+    """
+
+    def __init__(
+        self,
+        recording: Recording,
+        options: Options,
+        *,
+        recipe: Recipe | None,
+        apodization: Any,
+        method: Any = None,
+        model: Any = None,
+    ) -> None:
+        resolved = resolve_method("das" if model else method, recipe or Recipe())
+        if model:
+            from deepformer_jax.models.model import DISPLAY_KEYS  # Flax is slow to import
+
+            stated = recipe.model_dump(include=DISPLAY_KEYS, exclude_unset=True) if recipe else {}
+            recipe = Recipe(**stated)
+            applied_recipe = model.merge_recipe(recipe)
+        else:
+            applied_recipe = resolved.adapt_recipe(recipe or Recipe())
+        if model or resolved.is_retrospective:  # neither takes apodization or interpolate
+            options, apodization = options.model_copy(update={"interpolate": False}), "rectangular"
+
+        selector = LayoutSelector(recording.acquisition, applied_recipe, options, model)
+        stated_count = options.lines_per_transmit
+        if recipe and "lines_per_transmit" in recipe.grid.model_fields_set:
+            stated_count = stated_count or recipe.grid.lines_per_transmit
+        subsampling, min_count = selector.select_subsampling(stated_count)
+        line_step = min(resolved.line_step, LINE_STEP)
+        self._fine_count = stated_count or selector.refine_lines(subsampling, min_count, line_step)
+        self._create_reconstructor = functools.partial(
+            Reconstructor,
+            recording,
+            method=method,
+            model=model,
+            recipe=recipe,
+            apodization=apodization,
+            **options.model_dump(),
+        )
+        self.reconstructor = self._create_reconstructor(
+            lines_per_transmit=stated_count if model else self._fine_count
+        )
+        self.grid, self._recording = cast(Grid, self.reconstructor.grid), recording
+        self.subsampling = subsampling.normalize_for(recording.acquisition)
+        self.is_coherence, self._is_model = resolved.is_coherence, bool(model)
+        self.is_interpolated = options.interpolate
+
+    @functools.cached_property
+    def envelope(self) -> np.ndarray:
+        return self._form_envelope(self.reconstructor)
+
+    def measure_point(self, point: PointTarget) -> PointSpread:
+        """Measure `point`, and again on finer lines if too few lie within its width."""
+        measure = functools.partial(
+            measure_point_spread,
+            center_m=1e-3 * np.array(point.center_mm),
+            radius_m=1e-3 * point.radius_mm,
+        )
+        spread = measure(self.envelope, self.grid)
+        line_count = spread.lateral_fwhm_m / spread.line_step_m
+        if self._is_model:
+            return measure(*self._fine_image) if line_count < MIN_RESOLVED_PIXELS else spread
+        if self.is_interpolated or not line_count < ZOOM_BELOW_LINES:
+            return spread
+        grid = _create_zoom_grid(self.grid, spread)
+        zoomed = self._create_reconstructor(grid=grid, lines_per_transmit=None, depth_range_m=None)
+        return measure(self._form_envelope(zoomed), grid)
+
+    @functools.cached_property
+    def _fine_image(self) -> tuple[np.ndarray, Grid]:
+        """A model's image on lines that are `LINE_STEP` apart, as far as it supports them."""
+        reconstructor = self._create_reconstructor(lines_per_transmit=self._fine_count)
+        if reconstructor.grid.shape[1] <= self.grid.shape[1]:
+            return self.envelope, self.grid
+        return self._form_envelope(reconstructor), cast(Grid, reconstructor.grid)
+
+    def _form_envelope(self, reconstructor: Reconstructor) -> np.ndarray:
+        envelope = np.asarray(reconstructor(self._recording[0]).envelope)
+        if not np.isfinite(envelope).all():
+            raise InputError("the image has NaN or infinite pixels")
+        return np.maximum(envelope, 0)  # a coherence can be negative
+
+
+def _create_zoom_grid(grid: Grid, spread: PointSpread) -> Grid:
+    """Return finer lines around the peak. All depths are kept, so points share a compilation."""
+    _, (peak_line,) = locate_points(grid, np.array([spread.peak_x_m]), np.array([spread.peak_z_m]))
+    last_line = grid.shape[1] - 1
+    span = min(2 * ZOOM_HALF_WIDTH_LINES, last_line)
+    first_line = np.clip(round(peak_line) - ZOOM_HALF_WIDTH_LINES, 0, last_line - span)
+    lines = np.linspace(first_line, first_line + span, span * ZOOM_FACTOR + 1)
+    fields = {
+        name: np.interp(lines, np.arange(last_line + 1), getattr(grid, name))
+        for name in ("origin_x_m", "origin_z_m", "angle_rad")
+    }
+    return dataclasses.replace(grid, **fields)

@@ -1,0 +1,61 @@
+"""Container files of named arrays, and the lookup of their YAML sidecars."""
+
+import contextlib
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from deepformer_jax.formats.containers import hdf5, matlab, matlab_v5, numpy_files
+from deepformer_jax.formats.containers.tree import Group
+
+HDF5_SUFFIXES = (".uff", ".hdf5", ".h5")
+SUFFIXES = (*HDF5_SUFFIXES, ".mat", ".npy", ".npz")
+YAML_SUFFIXES = (".yaml", ".yml", ".YAML", ".YML")
+
+
+@contextlib.contextmanager
+def open_tree(path: Path) -> Iterator[Group]:
+    suffix = path.suffix.lower()
+    if suffix == ".npy":
+        yield numpy_files.open_npy_tree(path)
+    elif suffix == ".npz":
+        with zipfile.ZipFile(path) as archive:
+            yield numpy_files.open_npz_tree(path, archive)
+    elif is_matlab_v7(path):
+        yield matlab_v5.open_tree(path)
+    else:
+        with hdf5.open_file(path) as file:
+            yield matlab.open_v73_tree(file) if suffix == ".mat" else hdf5.create_tree(file)
+
+
+def read_numeric_attributes(path: Path, array_name: str) -> dict[str, np.ndarray]:
+    """Return the real attributes of an HDF5 array and its parent groups, keyed by `path@name`."""
+    if path.suffix.lower() not in HDF5_SUFFIXES:
+        return {}
+    attributes = {}
+    with hdf5.open_file(path) as file:
+        item = hdf5.get_member(file, array_name)
+        for _ in range(array_name.count("/") + 2):
+            for name in item.attrs:
+                with contextlib.suppress(TypeError, OSError):  # Its type has no NumPy equivalent.
+                    if (values := np.asarray(item.attrs[name])).dtype.kind in "iuf":
+                        attributes[f"{item.name}@{name}"] = values.astype(float)
+            item = item.parent
+    return attributes
+
+
+def is_matlab_v7(path: Path) -> bool:
+    return path.suffix.lower() == ".mat" and not h5py.is_hdf5(path)
+
+
+def find_sidecar(path: Path) -> Path | None:
+    """Return `scan.mat.yaml`, else `scan.yaml`, else None.
+
+    Empty files are ignored, because `inspect scan.mat > scan.yaml` creates one before the lookup.
+    """
+    names = [prefix + suffix for prefix in (path.name, path.stem) for suffix in YAML_SUFFIXES]
+    files = map(path.with_name, names)
+    return next((file for file in files if file.is_file() and file.stat().st_size), None)

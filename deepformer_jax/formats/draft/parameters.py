@@ -1,0 +1,152 @@
+"""Guessing a sidecar's frequencies, probe and transmits from a bare file's metadata."""
+
+import contextlib
+
+import numpy as np
+
+from deepformer_jax._utils.errors import InputError
+from deepformer_jax.formats import common
+from deepformer_jax.formats.draft.metadata import (
+    ANGLE,
+    DELAY,
+    ELEMENT_X,
+    Guess,
+    Match,
+    Metadata,
+    Quantity,
+    Samples,
+    round_numbers,
+    split_words,
+)
+
+FREQUENCY = "(f|freq|frequency)"
+FREQUENCY_RANGE = (1e5, 1e9, (1.0, 1e6))
+MODULATION = Quantity(f"(de)?mod(ulation)?{FREQUENCY}|f(de)?mod", *FREQUENCY_RANGE)
+SCALARS = {
+    "sampling_frequency_hz": Quantity(
+        f"fs|{FREQUENCY}sampl(e|ing)|.*sampl(e|ing)({FREQUENCY}|rate)", *FREQUENCY_RANGE
+    ),
+    "center_frequency_hz": Quantity(
+        f"f[c0]|fcent(er|re|ral)|(.*cent(er|re|ral)|tx|transmit|probe|carrier){FREQUENCY}|frequency",
+        *FREQUENCY_RANGE,
+    ),
+    "sound_speed_m_s": Quantity("c0?|sos|speedofsound|soundspeed|vel.*", 300, 2e4, (1, 1e3)),
+    "probe.pitch_m": Quantity(".*pitch|el(ement)?spacing", 2e-5, 5e-3, (1, 1e-3)),
+    "probe.radius_m": Quantity("(probe|curvature)?radius(ofcurvature)?", 5e-3, 0.5, (1, 1e-3)),
+}
+PRF = Quantity("prf|pulserepetition(frequency|rate)", 100, 1e6)
+"""A smaller number may be in kHz."""
+FRAME_RATE = Quantity("framerate|fps", 1, 1e6)
+UNNAMED_SAMPLING_FREQUENCY = Quantity(".*", 1.5e7, 2.5e8)
+TIME = Quantity("t|time(axis|vector)?", -1e-2, 1e-2, (1, 1e-6))
+FIRST_SAMPLE = Quantity(".*t0|(start|initial)times?|(t|time)start", -1e-3, 1e-3, (1, 1e-6))
+FOCUS = Quantity("(tx|transmit)?(focus|focal)(depth|distance)?s?", 1e-3, 0.5, (1, 1e-3))
+ORIGIN = Quantity("(tx|transmit|beam|line)?origins?x?|(beam|line)x", -0.2, 0.2, (1, 1e-3))
+
+
+def guess_parameters(metadata: Metadata, samples: Samples) -> dict[str, Guess]:
+    """Return guesses by dotted sidecar key. A key without evidence is absent."""
+    _, channel_count, sample_count = samples.shape
+    matches = {key: metadata.find_quantity(quantity) for key, quantity in SCALARS.items()}
+    first_sample = metadata.find_quantity(FIRST_SAMPLE, samples.shape[0])
+    time = metadata.find_quantity(TIME, sample_count)
+    if time and time.values.ndim and (step_s := np.diff(time.values).mean()) > 0:
+        rate, start = (
+            Match(Guess(round_numbers(value), "the file's time vector"), value)
+            for value in map(np.array, (1 / step_s, time.values[0]))
+        )
+        matches["sampling_frequency_hz"] = matches["sampling_frequency_hz"] or rate
+        first_sample = first_sample or start
+    matches["transmits.first_sample_s"] = first_sample
+    _complete_frequencies(matches, metadata, samples)
+
+    element_count = max(metadata.find_count("element") or 0, channel_count)
+    positions = metadata.find_quantity(ELEMENT_X, element_count)
+    if not matches["probe.pitch_m"] and positions and np.ptp(positions.values) > 0:
+        matches["probe.element_x_m"] = positions
+    guesses = {key: match.guess for key, match in matches.items() if match}
+    guesses |= _guess_frame_rate(metadata, samples.shape[0])
+    reason = "a count in the file" if element_count > channel_count else "the channel count"
+    guesses["probe.elements"] = Guess(element_count, reason)
+    transmits = _guess_transmits(metadata, samples, matches)
+    return guesses | {f"transmits.{key}": guess for key, guess in transmits.items()}
+
+
+def _guess_frame_rate(metadata: Metadata, transmit_count: int) -> dict[str, Guess]:
+    prf = metadata.find_quantity(PRF)
+    if match := (prf if transmit_count == 1 else None) or metadata.find_quantity(FRAME_RATE):
+        return {"prf_hz": match.guess}
+    if not prf:
+        return {}
+    reason = f"a PRF of {prf.values:g} Hz over {transmit_count} transmits, with no pause"
+    return {"prf_hz": Guess(round_numbers(prf.values / transmit_count), reason)}
+
+
+def _complete_frequencies(
+    matches: dict[str, Match | None], metadata: Metadata, samples: Samples
+) -> None:
+    sampling, center = matches["sampling_frequency_hz"], matches["center_frequency_hz"]
+    unnamed = metadata.find_quantity(UNNAMED_SAMPLING_FREQUENCY)
+    if not sampling and unnamed and not (center and center.values == unnamed.values):
+        sampling = unnamed._replace(guess=Guess(unnamed.guess.value, "its value alone"))
+    modulation, traces = metadata.find_quantity(MODULATION), samples.rf_traces
+    center = center or modulation
+    if traces is None:
+        matches["modulation_frequency_hz"] = modulation
+    elif sampling and not center:
+        with contextlib.suppress(InputError):  # The traces are blank.
+            center_hz = common.estimate_center_frequency_hz(
+                lambda _: traces, (1, *traces.shape), float(sampling.values)
+            )
+            reason = "the spectrum, which shows an alias if the RF is band-pass sampled"
+            center = Match(Guess(center_hz, reason), np.array(center_hz))
+    matches.update(sampling_frequency_hz=sampling, center_frequency_hz=center)
+
+
+def _guess_transmits(
+    metadata: Metadata, samples: Samples, matches: dict[str, Match | None]
+) -> dict[str, Guess]:
+    count = samples.shape[0]
+    if samples.is_single_element:
+        return {"kind": Guess("single-element", "each trace belongs to a pair of elements")}
+    guesses = {}
+    angles = metadata.find_quantity(ANGLE, count)
+    if angles and angles.values.size == count:
+        values, words = angles.values, split_words(f"{angles.guess.value} {angles.guess.reason}")
+        is_degrees = "deg" in words or np.abs(values).max() >= 1
+        guesses["angle_deg" if is_degrees else "angle_rad"] = angles.guess
+    if count > 1 and (focus := metadata.find_quantity(FOCUS, count)):
+        guesses |= {"kind": Guess("focused", "the file has a focus"), "focus_m": focus.guess}
+        origins = metadata.find_quantity(ORIGIN, count)
+        return guesses | ({"origin_x_m": origins.guess} if origins else {})
+    delays = metadata.iterate_named(DELAY.pattern)
+    if delay_guesses := next(
+        filter(None, (_fit_plane_waves(*item, samples, matches) for item in delays)), None
+    ):
+        return delay_guesses
+    if guesses or count == 1:
+        reason = "there are angles and no focus" if count > 1 else "there is one transmit"
+        guesses["kind"] = Guess("plane-wave", reason)
+    return guesses
+
+
+def _fit_plane_waves(
+    name: str, delays_s: np.ndarray, samples: Samples, matches: dict[str, Match | None]
+) -> dict[str, Guess]:
+    """Return the angles of firing delays in seconds that are linear across a flat probe."""
+    pitch, speed = matches["probe.pitch_m"], matches["sound_speed_m_s"]
+    delays_s = np.atleast_2d(delays_s)
+    delays_s = delays_s if delays_s.shape == samples.shape[:2] else delays_s.T
+    if not pitch or matches["probe.radius_m"] or delays_s.shape != samples.shape[:2]:
+        return {}
+    sines = np.diff(delays_s) * (speed.values if speed else common.SOUND_SPEED_M_S) / pitch.values
+    if not (np.ptp(sines, axis=1).max() < 1e-3 and np.abs(sines).max() < 1):
+        return {}
+    angle_deg = np.degrees(np.arcsin(sines.mean(axis=1))).round(4) + 0.0
+    guesses = {
+        "kind": Guess("plane-wave", f"{name} is linear across the probe"),
+        "angle_deg": Guess(round_numbers(angle_deg), f"the slope of {name}"),
+    }
+    if not delays_s.min(axis=1).any():
+        guesses["time_zero"] = Guess("first-firing", f"{name} starts at 0")
+    return guesses

@@ -1,0 +1,1 @@
+"""Complex samples: their carrier, their sign of Q and their conversion."""

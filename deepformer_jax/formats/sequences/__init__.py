@@ -1,0 +1,1 @@
+"""From a scanner's transmit events to recordings, for every format."""

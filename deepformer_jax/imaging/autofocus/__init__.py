@@ -1,0 +1,1 @@
+"""Estimating the sound speed and the aberration from a recording."""

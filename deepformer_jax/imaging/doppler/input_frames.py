@@ -1,0 +1,65 @@
+"""The beamformed frames that Doppler takes, and the frequency of their echoes."""
+
+import dataclasses
+import functools
+import logging
+from typing import Any
+
+import jax
+import numpy as np
+
+from deepformer_jax._utils.errors import InputError
+from deepformer_jax.acquisition import UNUSED, AnyFrame, Recording
+from deepformer_jax.core.signal.channel_data import ChannelData
+from deepformer_jax.core.signal.demodulation import demodulate, describe_baseband, plan_demodulation
+from deepformer_jax.core.signal.faults import RING_DOWN_FRACTION
+from deepformer_jax.imaging.recording_reconstructor import RecordingReconstructor, find_most_common
+
+FAULT_DETECTION_FRAMES = 7
+PHASE_MESSAGE = (
+    "Doppler needs the echoes' phase, which dmas, slsc, interpolate and real-valued methods or "
+    "models discard; use das, rdas, mv or cf"
+)
+
+logger = logging.getLogger(__name__)
+
+
+class DopplerReconstructor(RecordingReconstructor):
+    """It masks the same channels in every frame, since a changing mask would look like motion."""
+
+    _has_fixed_mask = True
+
+    def __init__(self, recording: Recording, **options: Any) -> None:
+        super().__init__(recording, **options)
+        if self._options.interpolate or self._method.is_coherence or not self._method.keeps_phase:
+            raise InputError(PHASE_MESSAGE)
+
+    @functools.cached_property
+    def _channel_table(self) -> jax.Array:
+        count, prepare = len(self._recording), super()._prepare
+        indices = np.linspace(0, count - 1, min(count, FAULT_DETECTION_FRAMES)).astype(int)
+        tables = [np.asarray(prepare(self._recording[index]).channel_table) for index in indices]
+        tables = [table for table in tables if (table != UNUSED).any()] or tables  # not blank
+        return jax.device_put(tables[find_most_common(tables)])
+
+    def _prepare(self, frame: AnyFrame) -> ChannelData:
+        data = super()._prepare(frame)
+        return dataclasses.replace(data, channel_table=self._channel_table)
+
+
+def find_echo_frequency_hz(recording: Recording) -> float:
+    """Return the centre frequency or, within a user's pass band, the echoes' mean frequency.
+
+    A pass band makes its midpoint the centre frequency, wherever the echoes lie within it.
+    """
+    acquisition = recording.acquisition
+    if "pass_band_hz" not in dict(recording.adjustments):
+        return acquisition.center_frequency_hz
+    frame = next((frame for frame in recording if frame.any()), recording[0])
+    iq = np.asarray(demodulate(frame[len(frame) // 2][None], plan_demodulation(acquisition)))
+    iq = iq[..., int(RING_DOWN_FRACTION * iq.shape[-1]) :]
+    cycles = float(np.angle(np.sum(iq[..., 1:] * iq[..., :-1].conj()))) / (2 * np.pi)
+    baseband = describe_baseband(acquisition)
+    frequency_hz = baseband.modulation_frequency_hz + cycles * baseband.sampling_frequency_hz
+    logger.info("%s: the echoes' mean frequency is %.3g Hz", recording.name, frequency_hz)
+    return frequency_hz

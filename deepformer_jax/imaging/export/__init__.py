@@ -1,0 +1,106 @@
+"""Raw samples to image, for one acquisition, as a program for JAX alone or for IREE."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jax
+
+from deepformer_jax._utils import files
+from deepformer_jax._utils.errors import InputError, add_error_context, require_type
+from deepformer_jax.acquisition import Recording
+from deepformer_jax.acquisition.grid import Grid, PixelGrid
+from deepformer_jax.core.beamformers import Beamformer
+from deepformer_jax.core.delays.apodization import Window
+from deepformer_jax.core.recipe import Recipe
+from deepformer_jax.imaging.export import vmfb
+from deepformer_jax.imaging.reconstructor import Reconstructor
+
+if TYPE_CHECKING:
+    from deepformer_jax.models.model import Model
+
+PLATFORMS = ("cpu", "cuda")
+STABLEHLO_SUFFIXES, VMFB_SUFFIX = (".stablehlo", ".hlo"), ".vmfb"
+
+
+def export_reconstructor(
+    like: Recording,
+    path: str | Path,
+    *,
+    method: str | Beamformer | None = None,
+    model: "Model | None" = None,
+    recipe: Recipe | None = None,
+    grid: Grid | PixelGrid | None = None,
+    apodization: str | Window = "rectangular",
+    keep_every: int | None = None,
+    interpolate: bool = False,
+    lines_per_transmit: int | None = None,
+    depth_range_m: tuple[float, float] | None = None,
+    depth_gain_db_cm: float = 0.0,
+    dynamic_range_db: float | None = None,
+    mask_faulty_channels: bool = True,
+    cpu: str | None = None,
+) -> None:
+    """Export the reconstruction of one acquisition's frames as a program for IREE or JAX.
+
+    Args:
+        like: Gives the acquisition, and the reference level, which is then fixed.
+        path: A `.stablehlo` or `.hlo` file, whose function returns a dict. Or a `.vmfb` file,
+            whose `main` returns the B-mode, the envelope and, if the method has it, the IQ.
+        method, model, recipe, grid, apodization, keep_every, interpolate, lines_per_transmit,
+        depth_range_m, depth_gain_db_cm, dynamic_range_db, mask_faulty_channels: As `Reconstructor`.
+        cpu: For `.vmfb`, LLVM's name of the oldest processor that must run it, such as
+            `x86-64-v3`, or `host`. Default: any processor of this machine's architecture.
+    """
+    arguments = {
+        name: value for name, value in locals().items() if name not in ("like", "path", "cpu")
+    }
+    require_type("path", path, str, os.PathLike)
+    path = Path(path)
+    check_export_options(path, cpu)
+    reconstructor = Reconstructor(like, **arguments)
+    if "scan_lines_focus_m" in dict(like.adjustments):
+        raise InputError("making scan lines from a full-matrix capture cannot be exported")
+    if not all(levels := reconstructor.levels):
+        raise InputError(f"{like.name}: every frame is blank, so it gives no reference level")
+
+    def form_arrays(frame: jax.Array) -> dict[str, Any]:
+        arrays = reconstructor.form_traced_image(frame, levels)._asdict()
+        return {name: array for name, array in arrays.items() if array is not None}
+
+    with add_error_context(path), files.write_atomically(path) as temporary_path:
+        if path.suffix.lower() == VMFB_SUFFIX:
+            # A blank frame would not test the compiled module.
+            frame = next((frame for frame in like if frame.any()), like[0])
+            vmfb.write_module(temporary_path, form_arrays, frame, cpu or "generic")
+        else:
+            exported = jax.export.export(jax.jit(form_arrays), platforms=PLATFORMS)(like[0])
+            temporary_path.write_bytes(exported.serialize())
+
+
+def check_export_options(path: Path, cpu: str | None) -> None:
+    """Raise `InputError` for what can be rejected before a recording or model is opened."""
+    require_type("cpu", cpu, str, optional=True)
+    if (suffix := path.suffix.lower()) not in (*STABLEHLO_SUFFIXES, VMFB_SUFFIX) or path.is_dir():
+        raise InputError(
+            f"{path}: the output must be a file whose name ends in .stablehlo or .hlo for JAX, "
+            "or .vmfb for IREE; a model alone is saved as .safetensors"
+        )
+    if path.is_file() and path.stat().st_size and not _is_export(path):
+        raise InputError(f"{path}: it is not an export, so it is not replaced; choose another path")
+    if suffix == VMFB_SUFFIX:
+        vmfb.require_iree()
+    elif cpu is not None:
+        raise InputError(f"cpu is {cpu}, but applies only to a {VMFB_SUFFIX} file")
+
+
+def _is_export(path: Path) -> bool:
+    """Whether `path` holds our IREE module, or a serialised JAX function that returns a B-mode."""
+    content = bytearray(path.read_bytes())
+    if path.suffix.lower() == VMFB_SUFFIX:
+        return files.OUTPUT_MARKER in content
+    try:
+        exported = jax.export.deserialize(content)
+        return "bmode" in jax.tree.unflatten(exported.out_tree, exported.out_avals)
+    except Exception:  # FlatBuffers validates nothing, so other content raises arbitrary types
+        return False
