@@ -1,4 +1,9 @@
-"""Small inputs with known answers, shared between tests."""
+"""Small inputs with known answers, shared between tests.
+
+Compilation dominates the time of a test, and JAX compiles again for each shape of samples, grid and
+receive aperture. So prefer `PLANE_WAVE`, `STEERED_WAVES`, `FOCUSED_SCAN` or `TINY`, on the default
+grid, to an acquisition of another shape. Other values in the same shape need no new program.
+"""
 
 import jax.numpy as jnp
 import numpy as np
@@ -68,6 +73,15 @@ def create_acquisition(origin_x_m, *, focus_m, angle_rad=0.0, first_sample_s=0.0
         modulation_frequency_hz=0.0,
         sound_speed_m_s=SPEED_M_S,
     )
+
+
+PLANE_WAVE = create_acquisition([0.0], focus_m=np.inf)
+STEERED_WAVES = create_acquisition([0.0] * 3, focus_m=np.inf, angle_rad=np.array([-0.1, 0, 0.1]))
+FOCUSED_SCAN = create_acquisition(ELEMENT_X_M, focus_m=8e-3)
+
+
+def create_noise_frame(acquisition, seed=0):
+    return np.random.default_rng(seed).normal(size=acquisition.shape).astype(np.float32)
 
 
 def create_point_frame(point_m, analytic=False):
