@@ -4,12 +4,9 @@ import dataclasses
 import json
 import re
 import tracemalloc
-from pathlib import Path
 
-import h5py
 import numpy as np
 import pytest
-import yaml
 
 from deepformer_jax import InputError, Recipe, cli, open_recording, reconstruct
 from deepformer_jax._utils.yaml_settings import list_keys
@@ -17,6 +14,13 @@ from deepformer_jax.acquisition.default_grid import GridConfig
 from deepformer_jax.datasets.sources import open_recorded_sources
 from deepformer_jax.formats.bare import sidecar
 from tests.formats import matlab_files
+from tests.formats.bare_files import (
+    ARRAYS_DOC,
+    CONTAINERS,
+    get_documented_sidecar,
+    write_container,
+    write_sidecar,
+)
 from tests.formats.test_picmus_and_legacy import ANGLES, create_plane_wave_echoes
 from tests.formats.test_readers import (
     FIRST_SAMPLE_S,
@@ -27,41 +31,6 @@ from tests.formats.test_readers import (
 )
 from tests.formats.test_verasonics import create_workspace
 from tests.support import CENTER_HZ, ELEMENT_X_M, PITCH_M, SAMPLING_HZ, SPEED_M_S, relative_error
-
-ARRAYS_DOC = (Path(__file__).parents[2] / "docs/arrays.md").read_text()
-CONTAINERS = ["npy", "npz", "packed.npz", "h5", "6.mat", "7.mat", "7.3.mat"]
-
-
-def write_container(directory, container, arrays):
-    path = directory / f"scan.{container}"
-    if container == "npy":
-        np.save(path, arrays["rf"])
-    elif container.endswith("npz"):
-        (np.savez if container == "npz" else np.savez_compressed)(path, **arrays)
-    elif container == "h5":
-        with h5py.File(path, "w") as file:
-            file.update(arrays)
-    else:
-        matlab_files.save_variables(path, arrays, container.removesuffix(".mat"))
-    return path
-
-
-def write_sidecar(path, **changes):
-    metadata = {
-        "array": None if path.suffix == ".npy" else "rf",
-        "axes": ["transmit", "channel", "sample"],
-        "sampling_frequency_hz": SAMPLING_HZ,
-        "center_frequency_hz": CENTER_HZ,
-        "probe": {"elements": 32, "pitch_m": PITCH_M},
-        "transmits": {"kind": "plane-wave", "angle_rad": ANGLES.tolist()},
-    }
-    path.with_suffix(".yaml").write_text(yaml.safe_dump(metadata | changes))
-    return path
-
-
-def get_documented_sidecar(name):
-    """Return the sidecar example for `name` from docs/arrays.md."""
-    return re.search(rf"```yaml\n# {re.escape(name)}\n(.*?)```", ARRAYS_DOC, re.DOTALL)[1]
 
 
 @pytest.mark.parametrize("container", CONTAINERS)

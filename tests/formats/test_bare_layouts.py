@@ -7,7 +7,7 @@ import pytest
 
 import deepformer_jax as df
 from deepformer_jax.acquisition.subsampling import subsample
-from tests.formats.test_bare import write_container, write_sidecar
+from tests.formats.bare_files import write_container, write_sidecar
 from tests.support import CENTER_HZ, ELEMENT_X_M, PITCH_M, SAMPLING_HZ
 
 SINGLE_ELEMENT = {"kind": "single-element"}

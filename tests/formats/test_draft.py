@@ -10,7 +10,7 @@ from deepformer_jax import open_recording
 from deepformer_jax._utils import yaml_settings
 from deepformer_jax.acquisition.subsampling import Subsampling, subsample
 from deepformer_jax.formats.draft import create_sidecar_draft
-from tests.formats.test_bare import get_documented_sidecar, write_container
+from tests.formats.bare_files import get_documented_sidecar, write_container
 from tests.support import (
     CENTER_HZ,
     ELEMENT_X_M,

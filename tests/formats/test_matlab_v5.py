@@ -12,7 +12,7 @@ from deepformer_jax.formats import common
 from deepformer_jax.formats.containers import matlab_v5
 from deepformer_jax.formats.containers.tree import Array, Group
 from tests.formats import matlab_files
-from tests.formats.test_bare import write_container, write_sidecar
+from tests.formats.bare_files import write_container, write_sidecar
 from tests.support import capture_error
 
 VARIABLES = {
