@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Runs the tests. Arguments go to pytest.
+# Runs all but the slow tests. Arguments go to pytest: -m slow runs the slow tests, -m "" both.
 EXTRAS=test${EXTRAS:+,$EXTRAS}
 source "$(dirname "$0")/setup.sh"
 cd "$root"
-python -m pytest --numprocesses 2 "$@"
+python -m pytest --numprocesses 2 -m "not slow" "$@"

@@ -13,17 +13,18 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
 def pytest_configure(config):
-    """Datasets go to a temporary directory, and a program is compiled once for all tests."""
+    """Datasets go to a temporary directory, and a program is compiled once for all test runs."""
     keep_freed_memory()
     temporary_path = tempfile.TemporaryDirectory()
     config.add_cleanup(temporary_path.cleanup)
     # TFDS reads this when it is imported, which is before any fixture runs.
     os.environ["TFDS_DATA_DIR"] = f"{temporary_path.name}/datasets"
-    # Workers and subprocesses inherit it. Set it beforehand to keep the cache between test runs.
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{temporary_path.name}/compiled")
-    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # for subprocesses
+    # Subprocesses inherit these. Even one operation loads three times faster than it compiles.
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(config.rootpath / ".jax_cache"))
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
     jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 def pytest_runtest_setup(item):
