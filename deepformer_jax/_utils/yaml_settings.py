@@ -1,6 +1,7 @@
 """Parsing YAML and validating it as settings, with one-line error messages."""
 
 import difflib
+import itertools
 import reprlib
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -8,18 +9,34 @@ from typing import Any
 import pydantic
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+from ruamel.yaml.reader import ReaderError
 
 from deepformer_jax._utils.errors import InputError
 
-_value_repr = reprlib.Repr()
-_value_repr.maxlevel, _value_repr.maxstring = 2, 200
+MAX_ALIAS_SIZE = 100_000
+"""The nodes and characters that aliases may add to a document."""
+MAX_REPORTED_ERRORS = 8
+
+_value_repr = reprlib.Repr(maxlevel=2, maxstring=200)
 
 
 def parse(text: str | bytes) -> Any:
     """Parse YAML 1.2. A duplicate key is an error."""
+    yaml = YAML(typ="safe", pure=True)  # The optional C extension is a YAML 1.1 parser.
     try:
-        # The optional C extension is a YAML 1.1 parser.
-        return YAML(typ="safe", pure=True).load(text)
+        if (root := yaml.compose(text)) is None:
+            return None
+        # Without aliases, the size is at most 3 for each character, as in `[?, ?]`.
+        _check_expanded_size(root, 3 * len(text) + MAX_ALIAS_SIZE)
+        return yaml.constructor.construct_document(root)
+    except InputError:
+        raise
+    except ReaderError as error:
+        raise InputError(
+            f"not UTF-8 text: found 0x{error.character:02x} at offset {error.position}; "
+            "save the file as UTF-8, without control characters"
+        ) from error
     except Exception as error:  # Malformed tags and directives raise assorted built-in types.
         problem = str(error)
         if isinstance(error, MarkedYAMLError) and error.problem_mark:
@@ -28,13 +45,32 @@ def parse(text: str | bytes) -> Any:
         raise InputError(f"not valid YAML: {' '.join(problem.split())}") from error
 
 
+def _check_expanded_size(root: Node, max_size: int) -> None:
+    """Count nodes and characters with each alias expanded. A cycle also exceeds `max_size`."""
+    pending, size = [root], 1
+    while pending:
+        node = pending.pop()
+        if isinstance(node, MappingNode):
+            children = list(itertools.chain.from_iterable(node.value))
+        else:
+            children = [] if isinstance(node, ScalarNode) else node.value
+        pending += children
+        if (size := size + len(children or node.value)) > max_size:
+            raise InputError(
+                f"YAML aliases (*name) expand the document to more than {max_size} values and "
+                "characters; write the values without aliases"
+            )
+
+
 def validate[Model: pydantic.BaseModel](model: type[Model], tree: object) -> Model:
     try:
         return model.model_validate(tree)
     except pydantic.ValidationError as error:
-        raise InputError(
-            "; ".join(_format_error(model, detail) for detail in error.errors())
-        ) from error
+        details = error.errors()
+        messages = [_format_error(model, detail) for detail in details[:MAX_REPORTED_ERRORS]]
+        if omitted_count := len(details) - len(messages):
+            messages.append(f"and {omitted_count} more errors")
+        raise InputError("; ".join(messages)) from error
 
 
 def _format_error(model: type[pydantic.BaseModel], error: Mapping[str, Any]) -> str:
