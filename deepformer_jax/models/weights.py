@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import pydantic_core
 import safetensors
 import safetensors.numpy
 from flax import traverse_util
@@ -26,6 +27,8 @@ from deepformer_jax.models.spec import ModelSpec
 SUFFIX = ".safetensors"
 FORMAT_VERSION = 1
 METADATA_KEY = "deepformer_jax"
+NARROW_FLOAT_PREFIXES = ("F4", "F6_", "F8_")
+"""Of the safetensors dtypes that NumPy lacks."""
 
 
 def has_suffix(path: str | os.PathLike[str]) -> bool:
@@ -80,13 +83,13 @@ def read_weights(path: Path, network: Network | None = None) -> tuple[Model, dic
         header = _read_header(path)
         if (version := header["format_version"]) != FORMAT_VERSION:
             raise InputError(f"model format {version} needs a newer deepformer-jax")
-        tensors = safetensors.numpy.load_file(path)
+        tensors = _read_tensors(path)
         if header.pop("sha256", None) != _compute_checksum(header, tensors):
             raise InputError("the file is corrupt: its content does not match its checksum")
-        spec = yaml_settings.validate(ModelSpec, header["model"])
+        spec = yaml_settings.validate(ModelSpec, header.get("model"))
         architecture = resolve_architecture(spec.config.network, network)
         variables = traverse_util.unflatten_dict(tensors, sep="/")
-    return Model(architecture, spec, jax.device_put(variables)), header["training"]
+    return Model(architecture, spec, jax.device_put(variables)), header.get("training", {})
 
 
 def check_variable_shapes(model: Model) -> None:
@@ -109,12 +112,22 @@ def _read_header(path: Path) -> dict[str, Any]:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             text = (file.metadata() or {}).get(METADATA_KEY)
-        header = None if text is None else json.loads(text)
+        # Unlike `json.loads`, this limits the nesting depth.
+        header = None if text is None else pydantic_core.from_json(text)
         if header is not None and header["format_version"] >= 1:
             return header
     except (safetensors.SafetensorError, ValueError, LookupError, TypeError) as error:
-        raise InputError("the file is corrupt, or is not in safetensors format") from error
-    raise InputError("it is a safetensors file, but not a deepformer-jax model")
+        raise InputError(f"the file is corrupt, or is not a model file ({error})") from error
+    raise InputError("the file has safetensors format, but is not a deepformer-jax model")
+
+
+def _read_tensors(path: Path) -> dict[str, np.ndarray]:
+    with safetensors.safe_open(path, "numpy") as file:
+        names = file.keys()
+        for name in names:
+            if (dtype := file.get_slice(name).get_dtype()).startswith(NARROW_FLOAT_PREFIXES):
+                raise InputError(f"the tensor {name!r} has dtype {dtype}; expected F32")
+        return {name: file.get_tensor(name) for name in names}
 
 
 def _compute_checksum(header: dict[str, Any], tensors: dict[str, np.ndarray]) -> str:

@@ -94,6 +94,26 @@ def test_unusable_file_raises_input_error(tmp_path, transform, message):
         df.load_model(path)
 
 
+@pytest.mark.parametrize("dtype", ["F8_E4M3", "F8_E5M2", "F8_E8M0", "F4", "F6_E2M3"])
+def test_narrow_float_tensor_is_named(tmp_path, dtype):
+    tensor = {"dtype": dtype, "shape": [8], "data_offsets": [0, int(dtype[1])]}
+    metadata = {"deepformer_jax": '{"format_version": 1}'}
+    header = json.dumps({"__metadata__": metadata, "w": tensor}).encode()
+    path = tmp_path / "a.safetensors"
+    path.write_bytes(len(header).to_bytes(8, "little") + header + bytes(int(dtype[1])))
+    with pytest.raises(df.InputError, match=f"the tensor 'w' has dtype {dtype}; expected F32$"):
+        df.load_model(path)
+
+
+@pytest.mark.parametrize("depth", [900, 10**6])
+def test_deeply_nested_header_raises_input_error(tmp_path, depth):
+    header = f'{{"format_version": 1, "model": {"[" * depth}{"]" * depth}}}'
+    path = tmp_path / "a.safetensors"
+    safetensors.numpy.save_file({"w": np.ones(2)}, path, {"deepformer_jax": header})
+    with pytest.raises(df.InputError, match=r"corrupt.{,60}recursion limit exceeded.{,40}$"):
+        df.load_model(path)
+
+
 def test_save_model_replaces_only_a_model_file(tmp_path):
     path, model = tmp_path / "a.safetensors", df.load_model("builtin")
     for content in (b"notes", safetensors.numpy.save({"w": np.ones(2)}, {"format": "pt"})):
