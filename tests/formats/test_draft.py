@@ -106,7 +106,7 @@ def create_public_layout(name):
         | {"element_positions": geometry_m, "transmit_direction": np.outer([1, 0], ANGLES_RAD)},
         "picmus": {"data/real": (scan * BASEBAND).real, "data/imag": (scan * BASEBAND).imag}
         | {"sampling_frequency": SAMPLING_HZ, "modulation_frequency": CENTER_HZ}
-        | {"probe_geometry": geometry_m, "angles": ANGLES_RAD},
+        | {"probe_geometry": geometry_m, "angles_rad": ANGLES_RAD},
         "must": {"RF": scan.real.T, "param": must | {"TXdelay": delays_s}},
         "lab units": {"RcvData": scan.real.reshape(5, 32, 512).transpose(0, 2, 1).reshape(-1, 32)}
         | {"samplingRateMHz": 25.0, "pitch_mm": 0.2, "steerAngles": np.degrees(ANGLES_RAD)},
@@ -124,6 +124,40 @@ def test_unedited_draft_describes_public_layout(tmp_path, name):
     np.testing.assert_allclose(actual.transmits.angle_rad, ANGLES_RAD, atol=1e-5)
     assert actual.sampling_frequency_hz == SAMPLING_HZ
     assert actual.center_frequency_hz == pytest.approx(CENTER_HZ, rel=0.05)
+
+
+def draft_parameters(directory, parameters):
+    """Return the drafted keys of five plane waves, without their sections."""
+    rf = create_plane_wave_scan().real[..., :256]
+    keys = draft_keys(directory, "h5", {"rf": rf, "n_transmits": 5} | parameters)
+    return keys | keys["probe"] | keys["transmits"]
+
+
+@pytest.mark.parametrize(
+    ("key", "parameters", "expected"),
+    [
+        ("sound_speed_m_s", {"vel_max": 0.5, "param/c": 1480}, "param/c"),
+        ("sound_speed_m_s", {"c": 2, "sound_speed": 1480}, "sound_speed"),
+        ("center_frequency_hz", {"f0": 2e6, "frequency": 3e6, "param/fc": 5e6}, "param/fc"),
+        ("radius_m", {"a/radius": 0.006, "probe/radius": 0.05}, "probe/radius"),
+        ("angle_deg", {"flow_angle": [60] * 5, "tx_angles": [-8, -4, 0, 4, 8]}, "tx_angles"),
+        ("angle_deg", {"angles_deg": np.linspace(-0.5, 0.5, 5)}, "angles_deg"),
+        ("angle_rad", {"angles_rad": np.linspace(-1, 1, 5)}, "angles_rad"),
+        ("prf_hz", {"fps": 30, "PRF": 5000}, 1000),
+    ],
+)
+def test_exact_name_takes_precedence(tmp_path, key, parameters, expected):
+    assert draft_parameters(tmp_path, parameters)[key] == expected
+
+
+def test_weak_matches_leave_keys_blank(tmp_path):
+    parameters = {"vel_max": 0.5, "radius": 0.006, "vessel/radius": 0.006, "fps": 200}
+    parameters |= {"flow_angle": [60] * 5, "flow/angle": [60] * 5, "clock": 5e7, "gate_t0": 1e-5}
+    parameters |= {"pixel_pitch": 1e-4, "frequency": 2e6, "angles": np.linspace(-0.5, 0.5, 5)}
+    keys = draft_parameters(tmp_path, parameters)
+    blank_keys = ["sound_speed_m_s", "radius_m", "prf_hz", "angle_deg", "angle_rad", "pitch_m"]
+    blank_keys += ["sampling_frequency_hz", "center_frequency_hz", "first_sample_s"]
+    assert {key: keys[key] for key in blank_keys if keys.get(key)} == {}
 
 
 def test_unedited_draft_describes_half_matrix(tmp_path):

@@ -57,7 +57,7 @@ def wrap_array(name: str, samples: Any, keys: dict[str, Any]) -> Recording:
     tree = Group([NPY_ARRAY_NAME], lambda _: Array(values.shape, values.__getitem__))
     metadata = yaml_settings.validate(Sidecar, _convert_to_builtins(keys))
     recording = _create_recording(
-        name, metadata, lambda: contextlib.nullcontext(tree), "the arguments of from_array"
+        name, metadata, lambda _: contextlib.nullcontext(tree), "the arguments of from_array"
     )
     common.check_recording(recording)
     return recording
@@ -75,10 +75,10 @@ def _convert_to_builtins(value: Any) -> Any:
 def _create_recording(
     name: str,
     metadata: Sidecar,
-    open_tree: Callable[[], contextlib.AbstractContextManager[Group]],
+    open_tree: Callable[[int], contextlib.AbstractContextManager[Group]],
     keys_location: str,
 ) -> Recording:
-    with open_tree() as file, add_error_context(keys_location):
+    with open_tree(2 if metadata.imaginary_array else 1) as file, add_error_context(keys_location):
         layout = Layout(metadata, file)
         traces = layout.read_frame(file, 0, layout.shape[0] // 2)[0]
         acquisition = _create_acquisition(metadata, file, layout, np.iscomplexobj(traces))
@@ -87,7 +87,7 @@ def _create_recording(
         raise InputError(f"{common.IMAGE_MESSAGE}: its values have one sign and no carrier")
 
     def read_frame(index: int, transmit: int | None = None) -> np.ndarray:
-        with open_tree() as file:
+        with open_tree(layout.arrays_per_frame) as file:
             frame = layout.read_frame(file, index, transmit)
         if frame.dtype != traces.dtype:
             raise InputError(f"frame {index} has dtype {frame.dtype}; expected {traces.dtype}")

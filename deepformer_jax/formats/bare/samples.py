@@ -38,6 +38,7 @@ class Layout:
                 f"{duplicate_axes.pop()} is both in the array's name and among its axes"
             )
         sizes |= {axis: len(numbers) for axis, numbers in self._numbers.items()}
+        self.arrays_per_frame = len(self._patterns) * len(self._numbers.get("transmit", [0]))
         self.n_frames = sizes.get("frame", 1)
         self.shape = (sizes.get("transmit", 1), sizes["channel"], sizes["sample"])
         check_frame_size(self.shape)

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 
 from deepformer_jax.formats.containers import hdf5, matlab, matlab_v5, numpy_files
-from deepformer_jax.formats.containers.tree import Group
+from deepformer_jax.formats.containers.tree import Array, Group
 
 HDF5_SUFFIXES = (".uff", ".hdf5", ".h5")
 SUFFIXES = (*HDF5_SUFFIXES, ".mat", ".npy", ".npz")
@@ -17,21 +17,22 @@ YAML_SUFFIXES = (".yaml", ".yml", ".YAML", ".YML")
 
 
 @contextlib.contextmanager
-def open_tree(path: Path) -> Iterator[Group]:
+def open_tree(path: Path, cache_size: int = 1) -> Iterator[Group]:
+    """Open a container. `cache_size` is the number of arrays that one frame spans."""
     suffix = path.suffix.lower()
     if suffix == ".npy":
         yield numpy_files.open_npy_tree(path)
     elif suffix == ".npz":
         with zipfile.ZipFile(path) as archive:
-            yield numpy_files.open_npz_tree(path, archive)
+            yield numpy_files.open_npz_tree(path, archive, cache_size)
     elif is_matlab_v7(path):
-        yield matlab_v5.open_tree(path)
+        yield matlab_v5.open_tree(path, cache_size)
     else:
         with hdf5.open_file(path) as file:
             yield matlab.open_v73_tree(file) if suffix == ".mat" else hdf5.create_tree(file)
 
 
-def read_numeric_attributes(path: Path, array_name: str) -> dict[str, np.ndarray]:
+def read_numeric_attributes(path: Path, array_name: str) -> dict[str, Array]:
     """Return the real attributes of an HDF5 array and its parent groups, keyed by `path@name`."""
     if path.suffix.lower() not in HDF5_SUFFIXES:
         return {}
@@ -42,7 +43,7 @@ def read_numeric_attributes(path: Path, array_name: str) -> dict[str, np.ndarray
             for name in item.attrs:
                 with contextlib.suppress(TypeError, OSError):  # Its type has no NumPy equivalent.
                     if (values := np.asarray(item.attrs[name])).dtype.kind in "iuf":
-                        attributes[f"{item.name}@{name}"] = values.astype(float)
+                        attributes[f"{item.name}@{name}"] = Array(values.shape, values.__getitem__)
             item = item.parent
     return attributes
 

@@ -4,12 +4,14 @@
 Here every access is bounds-checked by `struct` or NumPy. Nested arrays are parsed on demand.
 """
 
+import array
 import functools
+import itertools
 import math
 import os
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,10 +19,11 @@ import numpy as np
 
 from deepformer_jax._utils.errors import InputError
 from deepformer_jax.formats import common
+from deepformer_jax.formats.containers.cache import read_cached
 from deepformer_jax.formats.containers.tree import (
     Array,
     Group,
-    check_element_count,
+    Quota,
     create_numbered_group,
 )
 
@@ -31,11 +34,14 @@ TEXT_ENCODINGS = {1: "latin1", 2: "latin1", 4: "utf-16", 16: "utf-8", 17: "utf-1
 CELL_CLASS, STRUCT_CLASS, CHAR_CLASS, NUMERIC_CLASSES = 1, 2, 4, range(6, 16)
 SUPPORTED_CLASSES = (CELL_CLASS, STRUCT_CLASS, CHAR_CLASS, *NUMERIC_CLASSES)
 COMPLEX_FLAG = 0x800
+MAX_AXIS_COUNT = 32
 
 
 class _Element(NamedTuple):
     data_type: int
     data: memoryview
+    end_offset: int = 0
+    """Where the next element starts, in the parent's data."""
 
 
 class _MatrixHeader(NamedTuple):
@@ -43,6 +49,7 @@ class _MatrixHeader(NamedTuple):
     array_class: int
     is_complex: bool
     shape: tuple[int, ...]
+    end_offset: int
 
 
 class _Extent(NamedTuple):
@@ -51,63 +58,72 @@ class _Extent(NamedTuple):
     offset: int
     byte_count: int
     is_compressed: bool
+    decompressed_byte_count: int
 
 
-def open_tree(path: Path) -> Group:
+def open_tree(path: Path, cache_size: int = 1) -> Group:
     """List the variables. Each is read whole when its values are first accessed."""
     with path.open("rb") as file:
         byte_order = {b"IM": "<", b"MI": ">"}.get(file.read(HEADER_BYTES)[HEADER_BYTES - 2 :])
     if byte_order is None:
         raise InputError("it is truncated, or not a MATLAB file of version 5 to 7.3")
-    variables = {
-        header.name: (header, extent) for header, extent in _list_variables(path, byte_order)
-    }
+    variables = _list_variables(path, common.get_file_signature(path), byte_order)
+    quota = Quota()
 
     def load_variable(name: str) -> Any:
         header, extent = variables[name]
+        byte_count = extent.decompressed_byte_count
+
+        def read_variable() -> memoryview:
+            quota.reserve_bytes(name, byte_count if extent.is_compressed else 0)
+            return _read_variable(path, extent)
 
         def parse_variable() -> Any:
-            data = _read_variable(path, common.get_file_signature(path), extent, byte_order)
-            return _parse_matrix(_Element(MATRIX_TYPE, data), byte_order)
+            data = read_cached(path, name, read_variable, byte_count, cache_size)
+            return _parse_matrix(_Element(MATRIX_TYPE, data), byte_order, quota)
 
         # An empty array parses to None.
         if header.array_class in NUMERIC_CLASSES and all(header.shape):
             return Array(header.shape, lambda index: parse_variable().read(index))
         return parse_variable()
 
-    return Group(variables, load_variable)
+    return Group(variables.keys(), load_variable)
 
 
-def _list_variables(path: Path, byte_order: str) -> Iterator[tuple[_MatrixHeader, _Extent]]:
+@functools.lru_cache(maxsize=1)
+def _list_variables(
+    path: Path, file_signature: object, byte_order: str
+) -> dict[str, tuple[_MatrixHeader, _Extent]]:
+    """Cached, because a file with a variable for each frame is reopened for each frame."""
+    variables = {}
     with path.open("rb") as file:
         file_size = os.fstat(file.fileno()).st_size
         file.seek(HEADER_BYTES)
         while tag := file.read(TAG_BYTES):
             data_type, byte_count = struct.unpack(f"{byte_order}2I", tag.ljust(TAG_BYTES))
-            extent = _Extent(file.tell(), byte_count, data_type == COMPRESSED_TYPE)
+            extent = _Extent(file.tell(), byte_count, data_type == COMPRESSED_TYPE, byte_count)
             if extent.offset + byte_count > file_size:
                 raise InputError(f"it is truncated: a variable runs past its {file_size} bytes")
             if data_type not in (MATRIX_TYPE, COMPRESSED_TYPE):
                 raise ValueError(f"the variable at byte {extent.offset} has data type {data_type}")
             prefix = file.read(min(byte_count, 4096))
             if extent.is_compressed:
-                prefix = zlib.decompressobj().decompress(prefix, 4096)[TAG_BYTES:]
+                prefix = zlib.decompressobj().decompress(prefix, 4096)
+                _, declared_count = struct.unpack_from(f"{byte_order}2I", prefix)
+                extent = extent._replace(decompressed_byte_count=declared_count)
+                prefix = prefix[TAG_BYTES:]
             header = _parse_header(_iterate_elements(memoryview(prefix), byte_order), byte_order)
             if header and header.name:
-                yield header, extent
+                variables[header.name] = header, extent
             file.seek(extent.offset + byte_count)
+    return variables
 
 
-@functools.lru_cache(maxsize=1)
-def _read_variable(
-    path: Path, file_signature: object, extent: _Extent, byte_order: str
-) -> memoryview:
-    """Only the last variable is cached, for its other frames, however many files are open."""
+def _read_variable(path: Path, extent: _Extent) -> memoryview:
     stored = np.fromfile(path, np.uint8, extent.byte_count, offset=extent.offset).data
     if not extent.is_compressed:
         return stored
-    tag = zlib.decompressobj().decompress(stored[:4096], TAG_BYTES)
-    expected_size = TAG_BYTES + struct.unpack(f"{byte_order}2I", tag)[1]
+    expected_size = TAG_BYTES + extent.decompressed_byte_count
     # Chunks bound the memory that a stream longer than `expected_size` can allocate.
     decompressor, output = zlib.decompressobj(), bytearray()
     for offset in range(0, len(stored), CHUNK_BYTES):
@@ -132,7 +148,7 @@ def _iterate_elements(data: memoryview, byte_order: str) -> Iterator[_Element]:
             offset = start + byte_count + -byte_count % 8
         if start + byte_count > min(offset, len(data)):
             raise ValueError(f"a data element of {byte_count} bytes overruns its array")
-        yield _Element(data_type, data[start : start + byte_count])
+        yield _Element(data_type, data[start : start + byte_count], offset)
     raise ValueError("an array has fewer data elements than its header declares")
 
 
@@ -142,12 +158,16 @@ def _parse_header(elements: Iterator[_Element], byte_order: str) -> _MatrixHeade
     if flags & 0xFF not in SUPPORTED_CLASSES:
         return None
     dimensions = next(elements).data
+    if len(dimensions) > 4 * MAX_AXIS_COUNT:
+        raise InputError(f"an array has {len(dimensions) // 4} axes; the limit is {MAX_AXIS_COUNT}")
     shape = struct.unpack(f"{byte_order}{len(dimensions) // 4}I", dimensions)
-    name = str(next(elements).data, "latin1")
-    return _MatrixHeader(name, flags & 0xFF, bool(flags & COMPLEX_FLAG), shape)
+    name = next(elements)
+    return _MatrixHeader(
+        str(name.data, "latin1"), flags & 0xFF, bool(flags & COMPLEX_FLAG), shape, name.end_offset
+    )
 
 
-def _parse_matrix(matrix: _Element, byte_order: str) -> Array | Group | str | None:
+def _parse_matrix(matrix: _Element, byte_order: str, quota: Quota) -> Array | Group | str | None:
     if matrix.data_type != MATRIX_TYPE:
         raise ValueError(f"a cell or field has data type {matrix.data_type}, not {MATRIX_TYPE}")
     elements = _iterate_elements(matrix.data, byte_order)
@@ -163,13 +183,38 @@ def _parse_matrix(matrix: _Element, byte_order: str) -> Array | Group | str | No
             header.shape,
             lambda index: np.asarray(real[index] + np.complex64(1j) * imaginary[index]),
         )
-    check_element_count(count)
     if header.array_class == CHAR_CLASS:
-        return _parse_text(next(elements), header.shape[0], byte_order)
-    if header.array_class == STRUCT_CLASS:
-        return _parse_struct(elements, count, byte_order)
-    cells = [next(elements) for _ in range(count)]
-    return create_numbered_group(count, lambda index: _parse_matrix(cells[index], byte_order))
+        text = next(elements)
+        quota.reserve_elements(max(count, len(text.data) // 2))
+        return _parse_text(text, header.shape[0], byte_order)
+
+    def index_children(child_count: int, offset: int) -> Callable[[int], Any]:
+        """Return a parser of the arrays from `offset` on, by index. Only offsets are stored."""
+        data = matrix.data[offset:]
+        children = itertools.islice(_iterate_elements(data, byte_order), child_count)
+        offsets = array.array("q", [0])
+        offsets.extend(child.end_offset for child in children)
+        return lambda index: _parse_matrix(
+            next(_iterate_elements(data[offsets[index] :], byte_order)), byte_order, quota
+        )
+
+    if header.array_class == CELL_CLASS:
+        quota.reserve_elements(count)
+        return create_numbered_group(count, index_children(count, header.end_offset))
+    (name_length,) = struct.unpack(f"{byte_order}I", next(elements).data)
+    names = next(elements)
+    starts = range(0, len(names.data), name_length or 1)
+    quota.reserve_elements(count * max(len(starts), 1))
+    fields = {
+        str(names.data[start : start + name_length], "latin1").partition("\0")[0]: index
+        for index, start in enumerate(starts)
+    }
+    parse_field = index_children(count * len(starts), names.end_offset)
+
+    def load_record(index: int) -> Group:
+        return Group(fields.keys(), lambda name: parse_field(index * len(starts) + fields[name]))
+
+    return load_record(0) if count == 1 else create_numbered_group(count, load_record)
 
 
 def _parse_numbers(element: _Element, shape: tuple[int, ...], byte_order: str) -> np.ndarray:
@@ -187,23 +232,3 @@ def _parse_text(element: _Element, row_count: int, byte_order: str) -> str:
         encoding += "-le" if byte_order == "<" else "-be"
     text = str(element.data, encoding, "replace")
     return "".join(text[row::row_count] for row in range(row_count))
-
-
-def _parse_struct(elements: Iterator[_Element], count: int, byte_order: str) -> Group:
-    (name_length,) = struct.unpack(f"{byte_order}I", next(elements).data)
-    names = str(next(elements).data, "latin1")
-    fields = [
-        names[start : start + name_length].partition("\0")[0]
-        for start in range(0, len(names), name_length or 1)
-    ]
-    values = [next(elements) for _ in range(count * len(fields))]
-
-    def load_record(index: int) -> Group:
-        return Group(
-            fields,
-            lambda name: _parse_matrix(
-                values[index * len(fields) + fields.index(name)], byte_order
-            ),
-        )
-
-    return load_record(0) if count == 1 else create_numbered_group(count, load_record)

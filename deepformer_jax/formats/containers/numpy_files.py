@@ -1,47 +1,69 @@
 """NumPy's .npy and .npz files as trees. Arrays of objects, which are pickles, are never loaded."""
 
-import functools
 import math
 import struct
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
 
 from deepformer_jax._utils.errors import InputError
-from deepformer_jax.formats import common
-from deepformer_jax.formats.containers.tree import Array, Group, check_decompressed_size
+from deepformer_jax.formats.containers.cache import read_cached
+from deepformer_jax.formats.containers.tree import Array, Group, Quota
 
 NPY_ARRAY_NAME = "array"
 """The member name of the single array in a .npy file."""
 ZIP_HEADER = struct.Struct("<26x2H")
 """A zip local file header, which ends with the lengths of the name and extra fields."""
+NUMERIC_KINDS = "biufc"
+
+
+class _Header(NamedTuple):
+    shape: tuple[int, ...]
+    order: Literal["C", "F"]
+    dtype: np.dtype
+    byte_count: int
 
 
 def open_npy_tree(path: Path) -> Group:
     with path.open("rb") as stream:
-        array = _open_array(path, NPY_ARRAY_NAME, stream, path.stat().st_size, offset=0)
-    if array is None:
-        raise InputError("the array has an object or text dtype; pickles are never loaded")
-    return Group([NPY_ARRAY_NAME], lambda _: array)
+        header = _read_header(NPY_ARRAY_NAME, stream, path.stat().st_size)
+    if header.dtype.kind not in NUMERIC_KINDS:
+        raise InputError(f"the array has dtype {header.dtype}; pickles and text are never loaded")
+    return Group([NPY_ARRAY_NAME], lambda _: _map_array(path, header, offset=0))
 
 
-def open_npz_tree(path: Path, archive: zipfile.ZipFile) -> Group:
+def open_npz_tree(path: Path, archive: zipfile.ZipFile, cache_size: int) -> Group:
+    quota = Quota()
+
     def load_member(name: str) -> Array | None:
         entry = archive.getinfo(f"{name}.npy")
-        is_compressed = entry.compress_type != zipfile.ZIP_STORED
         with archive.open(entry) as stream:
-            offset = None if is_compressed else _find_data_offset(path, entry)
-            return _open_array(path, name, stream, entry.file_size, offset)
+            header = _read_header(name, stream, entry.file_size)
+        if header.dtype.kind not in NUMERIC_KINDS:
+            return None
+        if entry.compress_type == zipfile.ZIP_STORED:
+            return _map_array(path, header, _find_data_offset(path, entry))
+
+        def decompress_array() -> np.ndarray:
+            quota.reserve_bytes(name, entry.file_size)
+            with archive.open(entry) as stream:
+                return npy.read_array(stream, allow_pickle=False)
+
+        return Array(
+            header.shape,
+            lambda index: np.array(
+                read_cached(path, name, decompress_array, entry.file_size, cache_size)[index]
+            ),
+        )
 
     names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
     return Group(names, load_member)
 
 
-def _open_array(path: Path, name: str, stream: Any, size: int, offset: int | None) -> Array | None:
-    """Memory-map the array at `offset`, or decompress it in full if `offset` is None."""
+def _read_header(name: str, stream: Any, size: int) -> _Header:
     is_first_version = npy.read_magic(stream) == (1, 0)
     read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
     try:
@@ -50,23 +72,24 @@ def _open_array(path: Path, name: str, stream: Any, size: int, offset: int | Non
         raise InputError(f"the header of {name} is damaged ({error})") from error
     if any(isinstance(length, bool) for length in shape):
         raise InputError(f"the header of {name} is damaged (shape {shape})")
-    if dtype.kind not in "biufc":
-        return None
     header_bytes, n_bytes = stream.tell(), math.prod(shape) * dtype.itemsize
-    if not 0 <= n_bytes <= size - header_bytes:
+    if dtype.kind in NUMERIC_KINDS and not 0 <= n_bytes <= size - header_bytes:
         raise InputError(
-            f"it is truncated: the shape {shape} takes {n_bytes} bytes, "
+            f"{name} is truncated: the shape {shape} takes {n_bytes} bytes, "
             f"and there are {size - header_bytes}"
         )
+    return _Header(shape, "F" if is_fortran else "C", dtype, header_bytes)
 
-    def load_values() -> np.ndarray:
-        if offset is None:
-            check_decompressed_size(name, n_bytes)
-            return _decompress_array(path, common.get_file_signature(path), name)
-        order = "F" if is_fortran else "C"
-        return np.memmap(path, dtype, "r", offset + header_bytes, shape, order)  # type: ignore[call-overload]
 
-    return Array(shape, lambda index: np.array(load_values()[index]))
+def _map_array(path: Path, header: _Header, offset: int) -> Array:
+    """Return the uncompressed array whose header starts at `offset`."""
+    shape, order, dtype, header_bytes = header
+    return Array(
+        shape,
+        lambda index: np.array(
+            np.memmap(path, dtype, "r", offset + header_bytes, shape, order)[index]
+        ),
+    )
 
 
 def _find_data_offset(path: Path, entry: zipfile.ZipInfo) -> int:
@@ -77,9 +100,3 @@ def _find_data_offset(path: Path, entry: zipfile.ZipInfo) -> int:
             + ZIP_HEADER.size
             + sum(ZIP_HEADER.unpack(file.read(ZIP_HEADER.size)))
         )
-
-
-@functools.lru_cache(maxsize=1)
-def _decompress_array(path: Path, file_signature: object, name: str) -> np.ndarray:
-    with np.load(path, allow_pickle=False) as archive:
-        return archive[name]

@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +13,10 @@ import numpy as np
 from deepformer_jax._utils.errors import InputError
 
 MAX_METADATA_VALUES = 2**26
-MAX_ELEMENTS = 2**22
-"""The limit for a MATLAB cell, struct or character array."""
+MAX_ELEMENTS = 2**23
+"""The limit for a MATLAB file's cells, struct fields and characters, in total."""
 MAX_DECOMPRESSED_BYTES = 2**33
-"""The limit for a compressed array, which can only be read in full."""
+"""The limit for the total of a file's compressed arrays that are read, each in full."""
 MAX_NUMBERED_MEMBERS = 32
 """A search visits this many members of a group whose names differ only in their numbers."""
 
@@ -40,7 +40,10 @@ class Group:
     """
 
     def __init__(self, members: Iterable[str], load: Callable[[str], Any]) -> None:
-        self.members = dict.fromkeys(members)
+        # A `Set` is kept, so that it can list its members lazily.
+        self.members: Collection[str] = (
+            members if isinstance(members, Set) else dict.fromkeys(members)
+        )
         self.load = functools.cache(load)
 
     def get(self, name: str) -> Any:
@@ -93,7 +96,8 @@ class Group:
         groups = [("", self)]
         for prefix, group in groups:
             counts: collections.Counter[str] = collections.Counter()
-            for member in group.members:
+            limit = MAX_NUMBERED_MEMBERS if isinstance(group.members, _Numbers) else None
+            for member in itertools.islice(group.members, limit):
                 counts[stem := re.sub("[0-9]+", "0", member)] += 1
                 if counts[stem] > MAX_NUMBERED_MEMBERS:
                     continue
@@ -110,21 +114,47 @@ class LinkError(InputError):
     """A member is a link or has external storage, neither of which is followed."""
 
 
+class _Numbers(Set[str]):
+    """The names "1" to `count`, in constant memory."""
+
+    def __init__(self, count: int) -> None:
+        self._numbers = range(1, count + 1)
+
+    def __contains__(self, name: object) -> bool:
+        return bool(re.fullmatch("[1-9][0-9]*", str(name))) and int(str(name)) in self._numbers
+
+    def __iter__(self) -> Iterator[str]:
+        return map(str, self._numbers)
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+
 def create_numbered_group(count: int, load: Callable[[int], Any]) -> Group:
     """Return a group with the members "1" to `count`. `load` takes a zero-based index."""
-    return Group(map(str, range(1, count + 1)), lambda member: load(int(member) - 1))
+    return Group(_Numbers(count), lambda member: load(int(member) - 1))
 
 
-def check_element_count(count: int) -> None:
-    if count > MAX_ELEMENTS:
-        raise InputError(
-            f"a cell, struct or text has {count} elements; the limit is {MAX_ELEMENTS}"
-        )
+class Quota:
+    """Enforces the limits on the total that is loaded from one open file."""
 
+    def __init__(self) -> None:
+        self._element_count = 0
+        self._byte_counts: dict[str, int] = {}
 
-def check_decompressed_size(name: str, n_bytes: int) -> None:
-    if n_bytes > MAX_DECOMPRESSED_BYTES:
-        raise InputError(
-            f"{name} would decompress to {n_bytes / 2**30:.0f} GiB, and the limit for an array "
-            f"that must be read in full is {MAX_DECOMPRESSED_BYTES >> 30} GiB"
-        )
+    def reserve_elements(self, count: int) -> None:
+        self._element_count += count
+        if self._element_count > MAX_ELEMENTS:
+            raise InputError(
+                f"the file has {self._element_count} or more cells, struct fields and characters; "
+                f"the limit is {MAX_ELEMENTS}"
+            )
+
+    def reserve_bytes(self, name: str, byte_count: int) -> None:
+        """Count the decompressed size of the array `name`, once however often it is read."""
+        self._byte_counts[name] = byte_count
+        if (total := sum(self._byte_counts.values())) > MAX_DECOMPRESSED_BYTES:
+            raise InputError(
+                f"with {name}, the compressed arrays would decompress to {total / 2**30:.3g} GiB; "
+                f"the limit is {MAX_DECOMPRESSED_BYTES / 2**30:.3g} GiB"
+            )

@@ -6,8 +6,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from deepformer_jax.formats import common, containers
 from deepformer_jax.formats.containers.tree import Array, Group
 from deepformer_jax.formats.draft.layout import guess_layout, select_sample_arrays
@@ -79,11 +77,9 @@ def _guess_keys(path: Path, file: Group, arrays: dict[str, Array]) -> dict[str, 
     if not (names := select_sample_arrays(arrays)):
         return {}
     parameters = {
-        name: values.astype(float)
+        name: array
         for name, array in arrays.items()
-        if name not in names
-        and math.prod(array.shape) <= MAX_PARAMETER_VALUES
-        and np.isrealobj(values := array.read_all())
+        if name not in names and math.prod(array.shape) <= MAX_PARAMETER_VALUES
     }
     metadata = Metadata(parameters | containers.read_numeric_attributes(path, names[0]))
     guesses, samples = guess_layout(file, arrays, names, metadata)
@@ -103,7 +99,9 @@ def _format_keys(guesses: dict[str, Guess]) -> list[str]:
         if section and f"{section}:" not in lines:
             lines.append(f"{section}:")
         prefix = f"{'  ' * bool(section)}{name}:"
-        if guess := guesses.get(key):
+        if (guess := guesses.get(key)) and guess.value is None:
+            lines.append(f"{prefix}  # {_escape_text(guess.reason)}")
+        elif guess:
             reason = _escape_text(guess.reason)
             lines.append(f"{prefix} {_format_value(guess.value)}  # guess: {reason}")
         elif hint and ALTERNATIVE_KEYS.get(key) not in guesses:

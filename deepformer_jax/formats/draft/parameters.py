@@ -10,38 +10,48 @@ from deepformer_jax.formats.draft.metadata import (
     ANGLE,
     DELAY,
     ELEMENT_X,
+    RADIAN_NAMES,
     Guess,
     Match,
     Metadata,
     Quantity,
     Samples,
+    list_spellings,
     round_numbers,
     split_words,
 )
 
 FREQUENCY = "(f|freq|frequency)"
 FREQUENCY_RANGE = (1e5, 1e9, (1.0, 1e6))
-MODULATION = Quantity(f"(de)?mod(ulation)?{FREQUENCY}|f(de)?mod", *FREQUENCY_RANGE)
+MODULATION = Quantity(f"(de)?mod(ulation)?{FREQUENCY} f(de)?mod", *FREQUENCY_RANGE)
 SCALARS = {
     "sampling_frequency_hz": Quantity(
-        f"fs|{FREQUENCY}sampl(e|ing)|.*sampl(e|ing)({FREQUENCY}|rate)", *FREQUENCY_RANGE
-    ),
-    "center_frequency_hz": Quantity(
-        f"f[c0]|fcent(er|re|ral)|(.*cent(er|re|ral)|tx|transmit|probe|carrier){FREQUENCY}|frequency",
+        f"(channeldata|rf|adc)?sampl(e|ing)({FREQUENCY}|rate) fs {FREQUENCY}sampl(e|ing)",
         *FREQUENCY_RANGE,
     ),
-    "sound_speed_m_s": Quantity("c0?|sos|speedofsound|soundspeed|vel.*", 300, 2e4, (1, 1e3)),
-    "probe.pitch_m": Quantity(".*pitch|el(ement)?spacing", 2e-5, 5e-3, (1, 1e-3)),
-    "probe.radius_m": Quantity("(probe|curvature)?radius(ofcurvature)?", 5e-3, 0.5, (1, 1e-3)),
+    "center_frequency_hz": Quantity(
+        f"cent(er|re|ral){FREQUENCY} fc fcent(er|re|ral) f0 "
+        f"(tx|transmit|carrier){FREQUENCY} (probe|trans|transducer)(center)?{FREQUENCY}",
+        *FREQUENCY_RANGE,
+    ),
+    "sound_speed_m_s": Quantity(
+        "soundspeed speedofsound sos c0? materialvelsphericalharmoniccoeffs", 300, 2e4, (1, 1e3)
+    ),  # The last name is arim's.
+    "probe.pitch_m": Quantity(
+        "(probe|el|element|x)?pitch el(ement)?spacing", 2e-5, 5e-3, (1, 1e-3)
+    ),
+    "probe.radius_m": Quantity(
+        "(probe|trans|transducer|curvature)radius radiusofcurvature", 5e-3, 0.5, (1, 1e-3)
+    ),
 }
-PRF = Quantity("prf|pulserepetition(frequency|rate)", 100, 1e6)
+PRF = Quantity("prf pulserepetition(frequency|rate)", 100, 1e6)
 """A smaller number may be in kHz."""
-FRAME_RATE = Quantity("framerate|fps", 1, 1e6)
-UNNAMED_SAMPLING_FREQUENCY = Quantity(".*", 1.5e7, 2.5e8)
-TIME = Quantity("t|time(axis|vector)?", -1e-2, 1e-2, (1, 1e-6))
-FIRST_SAMPLE = Quantity(".*t0|(start|initial)times?|(t|time)start", -1e-3, 1e-3, (1, 1e-6))
+TIME = Quantity("time(axis|vector)? t", -1e-2, 1e-2, (1, 1e-6))
+FIRST_SAMPLE = Quantity(
+    "firstsample (start|initial)times? (t|time)start (channeldata)?t0", -1e-3, 1e-3, (1, 1e-6)
+)
 FOCUS = Quantity("(tx|transmit)?(focus|focal)(depth|distance)?s?", 1e-3, 0.5, (1, 1e-3))
-ORIGIN = Quantity("(tx|transmit|beam|line)?origins?x?|(beam|line)x", -0.2, 0.2, (1, 1e-3))
+ORIGIN = Quantity("(tx|transmit|beam|line)origins?x? originx (beam|line)x", -0.2, 0.2, (1, 1e-3))
 
 
 def guess_parameters(metadata: Metadata, samples: Samples) -> dict[str, Guess]:
@@ -73,11 +83,10 @@ def guess_parameters(metadata: Metadata, samples: Samples) -> dict[str, Guess]:
 
 
 def _guess_frame_rate(metadata: Metadata, transmit_count: int) -> dict[str, Guess]:
-    prf = metadata.find_quantity(PRF)
-    if match := (prf if transmit_count == 1 else None) or metadata.find_quantity(FRAME_RATE):
-        return {"prf_hz": match.guess}
-    if not prf:
+    if not (prf := metadata.find_quantity(PRF)):
         return {}
+    if transmit_count == 1:
+        return {"prf_hz": prf.guess}
     reason = f"a PRF of {prf.values:g} Hz over {transmit_count} transmits, with no pause"
     return {"prf_hz": Guess(round_numbers(prf.values / transmit_count), reason)}
 
@@ -86,9 +95,6 @@ def _complete_frequencies(
     matches: dict[str, Match | None], metadata: Metadata, samples: Samples
 ) -> None:
     sampling, center = matches["sampling_frequency_hz"], matches["center_frequency_hz"]
-    unnamed = metadata.find_quantity(UNNAMED_SAMPLING_FREQUENCY)
-    if not sampling and unnamed and not (center and center.values == unnamed.values):
-        sampling = unnamed._replace(guess=Guess(unnamed.guess.value, "its value alone"))
     modulation, traces = metadata.find_quantity(MODULATION), samples.rf_traces
     center = center or modulation
     if traces is None:
@@ -100,7 +106,7 @@ def _complete_frequencies(
             )
             reason = "the spectrum, which shows an alias if the RF is band-pass sampled"
             center = Match(Guess(center_hz, reason), np.array(center_hz))
-    matches.update(sampling_frequency_hz=sampling, center_frequency_hz=center)
+    matches["center_frequency_hz"] = center
 
 
 def _guess_transmits(
@@ -112,14 +118,12 @@ def _guess_transmits(
     guesses = {}
     angles = metadata.find_quantity(ANGLE, count)
     if angles and angles.values.size == count:
-        values, words = angles.values, split_words(f"{angles.guess.value} {angles.guess.reason}")
-        is_degrees = "deg" in words or np.abs(values).max() >= 1
-        guesses["angle_deg" if is_degrees else "angle_rad"] = angles.guess
+        guesses |= _guess_angles(angles)
     if count > 1 and (focus := metadata.find_quantity(FOCUS, count)):
         guesses |= {"kind": Guess("focused", "the file has a focus"), "focus_m": focus.guess}
         origins = metadata.find_quantity(ORIGIN, count)
         return guesses | ({"origin_x_m": origins.guess} if origins else {})
-    delays = metadata.iterate_named(DELAY.pattern)
+    delays = metadata.iterate_named(DELAY.names)
     if delay_guesses := next(
         filter(None, (_fit_plane_waves(*item, samples, matches) for item in delays)), None
     ):
@@ -128,6 +132,17 @@ def _guess_transmits(
         reason = "there are angles and no focus" if count > 1 else "there is one transmit"
         guesses["kind"] = Guess("plane-wave", reason)
     return guesses
+
+
+def _guess_angles(angles: Match) -> dict[str, Guess]:
+    """Leave the key blank unless the name or the magnitude gives the unit."""
+    words, largest = set(split_words(angles.name)), np.abs(angles.values).max()
+    if words & {"rad", "radians"} or list_spellings(angles.name)[0] in RADIAN_NAMES.split():
+        return {"angle_rad": angles.guess}
+    if words & {"deg", "degrees"} or not 0 < largest < 1:
+        return {"angle_deg": angles.guess}
+    reason = f"{angles.name} has no unit; give it as angle_deg, or as angle_rad"
+    return {"angle_deg": Guess(None, reason)}
 
 
 def _fit_plane_waves(
