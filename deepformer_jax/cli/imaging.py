@@ -131,6 +131,7 @@ def reconstruct(
         fps: The playback rate, in frames per second.
     """
     from deepformer_jax._utils.files import require_own_output
+    from deepformer_jax.formats import is_collection
     from deepformer_jax.imaging.output.directories import derive_output_paths
 
     imaging_options = imaging_options or ImagingOptions()
@@ -147,7 +148,7 @@ def reconstruct(
         api.save_images(stream, destination, frames_per_s=fps)
         print(f"Wrote {destination}")
 
-    if not file.is_dir():
+    if not is_collection(file):
         if format and out.suffix.lower() != f".{format}":
             raise InputError(f"{out}: the extension does not match --format {format}")
         with show_progress_bars() as progress:
@@ -192,17 +193,19 @@ def inspect(file: Path, /, *, part: str | None = None, json: bool = False) -> No
     """Describe a recording. For bare arrays, list them and draft the YAML file to complete.
 
     Args:
-        file: A UFF, zea, SUPRA, Verasonics or PICMUS recording, or a NumPy, MATLAB or HDF5 file.
+        file: A UFF, zea, SUPRA, Verasonics or PICMUS recording, or a NumPy, MATLAB or HDF5 file,
+            or a directory with such a file for each transmit or frame.
         part: The index or name of the part to describe in full. Default: the first.
         json: Print JSON, in SI units.
     """
     from deepformer_jax.formats import describe, lacks_sidecar, open_parts, select_part
+    from deepformer_jax.formats.containers import get_sidecar_path
     from deepformer_jax.formats.draft import create_sidecar_draft
 
     if lacks_sidecar(file):
         arrays = create_sidecar_draft(file)
         print(json_module.dumps(arrays, indent=1) if json else arrays["yaml"], flush=True)
-        raise InputError(f"{file}: to be read, it needs that YAML beside it as {file.stem}.yaml")
+        raise InputError(f"{file}: complete that YAML, and save it as {get_sidecar_path(file)}")
     parts = open_parts(file)
     description = describe.describe_recording(select_part(file, parts, part))
     summaries = describe.describe_parts(parts)

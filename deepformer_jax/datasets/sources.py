@@ -81,8 +81,8 @@ def open_test_sources(
 
 def open_sources(path: Path, adjustments: Adjustments | None) -> list[Source]:
     """Open each recording, labelled with its first two directory names without validation."""
-    directory = path if path.is_dir() else path.parent
-    files = formats.find_recordings(path) if path.is_dir() else [path]
+    directory = path if formats.is_collection(path) else path.parent
+    files = formats.find_recordings(path) if formats.is_collection(path) else [path]
     return _open_files(files, directory, adjustments)
 
 
@@ -111,7 +111,7 @@ def label_sources(sources: Sequence[Source], prefix: Sequence[str] = ()) -> list
 
 
 def _find_subject_prefix(path: Path, known_subjects: Collection[str]) -> tuple[str, ...]:
-    directory = path if path.is_dir() else path.parent
+    directory = path if formats.is_collection(path) else path.parent
     # Only SUBJECT and ANATOMY directories can be between the data root and `path`.
     names = Path(os.path.normpath(directory.absolute())).parts[-2:]
     if layout.implies_split_layout(names[-1]):

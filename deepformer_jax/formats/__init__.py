@@ -47,7 +47,8 @@ def open_recording(path: str | os.PathLike[str], part: int | str | None = None) 
     """Open a UFF, zea, SUPRA, Verasonics, PICMUS or bare-array file. Frames are read lazily.
 
     Args:
-        path: The sample file. A bare array needs a YAML sidecar in the same directory.
+        path: The sample file. A bare array needs a YAML sidecar in the same directory. Or a
+            directory with a file for each transmit or frame, described by its `directory.yaml`.
         part: Of a file with several recordings, an index from 0 or a name, as `inspect` lists
             them. Default: the first that can be read, with a warning that names the others.
     """
@@ -70,7 +71,8 @@ def open_parts(path: str | os.PathLike[str]) -> list[Part]:
         reader = _select_reader(path)
         if reader is None:
             raise InputError(
-                f"the format is not self-describing, and the sidecar {path.stem}.yaml is missing; "
+                "the format is not self-describing, and the sidecar "
+                f"{containers.get_sidecar_path(path).name} is missing; "
                 "`deepformer inspect` prints a template"
             )
         parts = [_check_part(path, part) for part in _convert_to_parts(reader(path))]
@@ -108,10 +110,18 @@ def _check_part(path: Path, part: Part) -> Part:
     return Part(name, dataclasses.replace(recording, read_frame=read_frame, part=name))
 
 
+def is_collection(path: Path) -> bool:
+    """Return whether `path` is a directory of recordings, rather than one recording."""
+    return path.is_dir() and containers.find_sidecar(path) is None
+
+
 def find_recordings(directory: Path) -> list[Path]:
     """Return the recordings under `directory`, sorted by name, including unreadable files."""
     if not (paths := _walk_directory(directory, frozenset())):
-        raise InputError(f"{directory}: it holds no recordings")
+        raise InputError(
+            f"{directory}: the directory holds no recordings; if its files are the transmits or "
+            "frames of one, `deepformer inspect` drafts its sidecar"
+        )
     return paths
 
 
@@ -131,6 +141,8 @@ def _walk_directory(directory: Path, parents: frozenset[Path]) -> list[Path]:
     """Search recursively, following symbolic links except those that form a cycle."""
     if directory.resolve() in parents:
         return []
+    if containers.find_sidecar(directory):
+        return [directory]
     paths = []
     for entry in sorted(directory.glob("[!.]*")):
         if entry.is_dir():
@@ -179,8 +191,10 @@ def lacks_sidecar(path: Path) -> bool:
 def _select_reader(path: Path) -> Reader | None:
     """Select a reader. Precedence is `scan.h5.yaml`, embedded metadata, then `scan.yaml`."""
     suffix = path.suffix.lower()
+    if path.is_dir():
+        return _select_directory_reader(path)
     if not path.is_file():
-        raise InputError("it is a directory, not a file" if path.is_dir() else "no such file")
+        raise InputError("no such file")
     if path.stat().st_size == 0:
         raise InputError("it is empty")
     if suffix in supra.SUFFIXES:
@@ -204,6 +218,20 @@ def _select_reader(path: Path) -> Reader | None:
     from deepformer_jax.formats import bare  # pydantic is slow to import
 
     return functools.partial(bare.read, sidecar_file=sidecar)
+
+
+def _select_directory_reader(directory: Path) -> Reader | None:
+    """Return None if the directory has only bare arrays, and no sidecar."""
+    from deepformer_jax.formats import bare
+
+    if sidecar := containers.find_sidecar(directory):
+        return functools.partial(bare.read, sidecar_file=sidecar)
+    files = (
+        file for file in directory.rglob("[!.]*") if file.suffix.lower() in containers.SUFFIXES
+    )
+    if (file := next(files, None)) is None or not lacks_sidecar(file):
+        raise InputError("expected one recording, but this is a directory; pass one of its files")
+    return None
 
 
 def _read_with_sidecar(path: Path, sidecar_file: Path) -> Recording | list[Part]:

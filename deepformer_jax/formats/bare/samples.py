@@ -9,10 +9,10 @@ import numpy as np
 
 from deepformer_jax._utils.errors import InputError
 from deepformer_jax.acquisition import UNUSED, check_frame_size
-from deepformer_jax.formats.bare.sidecar import Sidecar
+from deepformer_jax.formats.bare.element_pairs import PairTable, create_pair_table
+from deepformer_jax.formats.bare.sidecar import Sidecar, Span
 from deepformer_jax.formats.containers import numpy_files
 from deepformer_jax.formats.containers.tree import Group
-from deepformer_jax.formats.sequences.element_pairs import PairTable, create_pair_table
 
 PLACEHOLDER = re.compile(r"\{(frame|transmit)\}")
 FRAME_AXES = ("transmit", "channel", "sample")
@@ -25,6 +25,7 @@ class Layout:
         self._pattern = (sidecar.array or numpy_files.NPY_ARRAY_NAME).strip("/")
         self._patterns = [self._pattern, *filter(None, [sidecar.imaginary_array])]
         self._numbers = find_placeholder_numbers(file, self._pattern)
+        _check_transmit_numbers(sidecar, self._numbers.get("transmit", []))
         self._stacking = sidecar.stacked_transmits
         array_name = self._format_name(self._pattern, 0, 0)
         if file.get(array_name) is None:
@@ -62,6 +63,12 @@ class Layout:
             transmit_count, channel_count = self.pairs.trace_index.shape
             self.shape = (transmit_count, channel_count, sizes["sample"])
         check_frame_size(self.shape)
+
+    def iterate_array_names(self) -> Iterator[str]:
+        """Yield the name of each array of samples, in the order in which they are read."""
+        frames, transmits = (self._numbers.get(axis, [""]) for axis in ("frame", "transmit"))
+        indices = itertools.product(self._patterns, range(len(frames)), range(len(transmits)))
+        return itertools.starmap(self._format_name, indices)
 
     def read_frame(self, file: Group, frame: int, transmit: int | None = None) -> np.ndarray:
         """Return (transmit, channel, sample) samples of one `transmit`, or of all if it is None."""
@@ -116,6 +123,18 @@ class Layout:
         for axis, numbers in self._numbers.items():
             pattern = pattern.replace(f"{{{axis}}}", numbers[index[axis]])
         return pattern
+
+
+def _check_transmit_numbers(sidecar: Sidecar, numbers: list[str]) -> None:
+    """Reject a gap if a span is stated, since it would be spread over the remaining transmits."""
+    spans = [key for key, value in sidecar.transmits if isinstance(value, Span)]
+    steps = [int(second) - int(first) for first, second in itertools.pairwise(numbers)]
+    if spans and len(set(steps)) > 1:
+        index = steps.index(max(steps))
+        raise InputError(
+            f"{{transmit}} skips from {numbers[index]} to {numbers[index + 1]}, but "
+            f"transmits.{spans[0]} has even steps; add the missing transmit, or give a list"
+        )
 
 
 def _match_axes(sidecar: Sidecar, name: str, shape: tuple[int, ...]) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -73,6 +74,23 @@ def _reject_matlab_range(value: object) -> None:
     )
 
 
+def _validate_matrix(value: object) -> object:
+    if not (isinstance(value, list) and value and all(isinstance(row, list) for row in value)):
+        return None if value is None else _validate_numbers(value)
+    if len(lengths := sorted(set(map(len, value)))) > 1:
+        raise ValueError(
+            f"the rows have {lengths[0]} to {lengths[-1]} numbers; expected one length"
+        )
+    return tuple(map(_validate_numbers, value))
+
+
+def _validate_taper(value: object) -> float | None:
+    fraction = 1.0 if value == "hann" else _parse_quoted_number(value)
+    if fraction is None or (isinstance(fraction, int | float) and 0 <= fraction <= 1):
+        return fraction
+    raise ValueError("expected hann, or a Tukey window's fraction from 0 to 1")
+
+
 def _validate_sign(value: int) -> int:
     if value not in (1, -1):
         raise ValueError("expected 1 or -1")
@@ -109,6 +127,8 @@ class TransmitsSection(Settings):
     origin_x_m: OptionalNumbers = None
     focus_m: OptionalNumbers = None
     aperture_m: OptionalNumbers = None
+    taper: Annotated[float | None, pydantic.PlainValidator(_validate_taper)] = None
+    weights: Annotated[Any, pydantic.PlainValidator(_validate_matrix)] = None
     first_element: OptionalNumbers = None
     first_sample_s: Numbers = (0.0,)
     time_zero: Literal["origin", "first-firing"] = "origin"
@@ -120,9 +140,15 @@ class TransmitsSection(Settings):
         has_focus = self.kind in ("focused", "diverging")
         if has_focus != (self.focus_m is not None):
             raise ValueError(f"{self.kind} transmits {'need' if has_focus else 'have no'} focus_m")
-        if self.kind == "focused" and self.time_zero == "first-firing" and self.aperture_m is None:
+        if self.is_aperture_assumed and self.time_zero == "first-firing":
             raise ValueError("give aperture_m, which determines the first element to fire")
+        if self.kind == "single-element" and (self.taper, self.weights) != (None, None):
+            raise ValueError("single-element transmits have no taper or weights")
         return self
+
+    @property
+    def is_aperture_assumed(self) -> bool:
+        return self.kind == "focused" and self.aperture_m is None and self.weights is None
 
 
 class StackedTransmitsSection(Settings):
@@ -193,28 +219,44 @@ def resolve_key(value: Any, key: str, count: int, file: Group) -> np.ndarray:
         if count == 1 and value.first != value.last:
             raise InputError(f"{key} is a range; expected one number")
         return np.linspace(float(value.first), float(value.last), count)
-    numbers = (
-        _read_referenced_array(value, key, file)
-        if isinstance(value, str)
-        else np.array(value, float)
-    )
+    numbers = _read_numbers(value, key, file)
     if numbers.size != 1 and numbers.squeeze().shape != (count,):
         shape_text = " × ".join(map(str, numbers.shape))
         raise InputError(f"{key} has {shape_text} numbers, not {count}{' or one' * (count > 1)}")
     return np.broadcast_to(numbers.ravel(), count).copy()
 
 
-def _read_referenced_array(text: str, key: str, file: Group) -> np.ndarray:
-    match = ARRAY_SLICE_PATTERN.fullmatch(text)
-    name = match["name"] if match else text
+def resolve_matrix(value: Any, key: str, shape: tuple[int, ...], file: Group) -> np.ndarray:
+    """Return (transmit, element) numbers from that matrix, its transpose, or one row for all."""
+    if isinstance(value, Span) or (numbers := _read_numbers(value, key, file)).squeeze().ndim < 2:
+        return np.broadcast_to(resolve_key(value, key, shape[1], file), shape)
+    if numbers.shape not in (shape, shape[::-1]):
+        raise InputError(f"{key} has shape {numbers.shape}; expected (transmit, element) = {shape}")
+    return numbers if numbers.shape == shape else numbers.T
+
+
+def iterate_array_names(section: Settings) -> Iterator[str]:
+    """Yield the name of each array that stands for numbers."""
+    for key, value in section:
+        if isinstance(value, Settings):
+            yield from iterate_array_names(value)
+        elif isinstance(value, str) and type(section).model_fields[key].annotation is Any:
+            yield value.partition("[")[0]
+
+
+def _read_numbers(value: Any, key: str, file: Group) -> np.ndarray:
+    if not isinstance(value, str):
+        return np.array(value, float)
+    match = ARRAY_SLICE_PATTERN.fullmatch(value)
+    name = match["name"] if match else value
     if file.get(name) is None:
         raise InputError(
-            f"{key}: {text!r} is neither a number in SI units nor an array in the file"
+            f"{key}: {value!r} is neither a number in SI units nor an array in the file"
         )
     numbers = file.read_numbers(name)
     if match is None:
         return numbers
     axis, index = int(bool(match["column"])), int(match["index"])
     if numbers.ndim <= axis or index >= numbers.shape[axis]:
-        raise InputError(f"{key}: there is no {text}, since {name} has shape {numbers.shape}")
+        raise InputError(f"{key}: there is no {value}, since {name} has shape {numbers.shape}")
     return np.asarray(numbers.take(index, axis))

@@ -18,7 +18,7 @@ HEADER = """\
 # Arrays in {file}:
 {listing}
 #
-# Check each guess, fill in the rest, and save this as {sidecar}, in the same directory.
+# Check each guess, fill in the rest, and save this as {sidecar}.
 # Units are SI. The name of an array can replace a number or a list."""
 KEY_HINTS = {
     "array": "required; {frame} and {transmit} in a name match numbered arrays",
@@ -40,6 +40,8 @@ KEY_HINTS = {
     "transmits.angle_rad": None,
     "transmits.origin_x_m": "where each wave leaves the probe, whose centre is 0",
     "transmits.focus_m": "of focused and diverging waves",
+    "transmits.aperture_m": "the width that fires",
+    "transmits.taper": "hann, or a Tukey window's fraction; or give each element's weights",
     "transmits.first_sample_s": "from time zero to the first sample",
     "transmits.time_zero": "when the pulse's peak passes its origin; or first-firing",
 }
@@ -63,7 +65,7 @@ def create_sidecar_draft(path: Path) -> dict[str, Any]:
     header = HEADER.format(
         file=_escape_text(path.name),
         listing="\n".join(lines) or "#   none",
-        sidecar=_escape_text(f"{path.stem}.yaml"),
+        sidecar=_escape_text(str(containers.get_sidecar_path(path))),
     )
     shapes = {name: list(arrays[name].shape) for name in names}
     return {

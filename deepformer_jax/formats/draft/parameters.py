@@ -6,6 +6,7 @@ import numpy as np
 
 from deepformer_jax._utils.errors import InputError
 from deepformer_jax.formats import common
+from deepformer_jax.formats.bare import STORED_PRF_RANGE_HZ
 from deepformer_jax.formats.draft.metadata import (
     ANGLE,
     DELAY,
@@ -44,8 +45,7 @@ SCALARS = {
         "(probe|trans|transducer|curvature)radius radiusofcurvature", 5e-3, 0.5, (1, 1e-3)
     ),
 }
-PRF = Quantity("prf pulserepetition(frequency|rate)", 100, 1e6)
-"""A smaller number may be in kHz."""
+PRF = Quantity("prf pulserepetition(frequency|rate)", *STORED_PRF_RANGE_HZ)
 TIME = Quantity("time(axis|vector)? t", -1e-2, 1e-2, (1, 1e-6))
 FIRST_SAMPLE = Quantity(
     "firstsample (start|initial)times? (t|time)start (channeldata)?t0", -1e-3, 1e-3, (1, 1e-6)
