@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, Float, Int, Num
 from deepformer_jax.acquisition import UNUSED
 from deepformer_jax.core.primitives import materialize
 from deepformer_jax.core.signal.demodulation import Baseband
+from deepformer_jax.core.signal.offset import RING_DOWN_FRACTION
 
 NOISY_RATIO = 3.0
 """A noisy element's amplitude over both its neighbours' median and the probe's 85th percentile."""
@@ -26,8 +27,6 @@ MAX_DEAD_RUN, MAX_DEAD_RUN_AT_END = 32, 2
 """In elements. A longer quiet run at the array's end is the probe lifting off the skin."""
 SATURATED_FRACTION = 0.1
 """Of an element's samples at the ADC's limit, beyond three times the probe's median fraction."""
-RING_DOWN_FRACTION = 1 / 8
-"""The start of a trace, in which the transmit pulse may reach even a dead element."""
 DEPTH_BLOCK_COUNT = 7
 SAMPLE_STRIDE = 7
 

@@ -1,4 +1,8 @@
-"""Removing an ADC's constant offset from each trace. Leading and trailing zeros are padding."""
+"""Removing an ADC's constant offset from each trace.
+
+A constant run at either end of a trace is not recorded signal: it is padding, or the output of a
+blanked or saturated receiver. It becomes zero, and does not contribute to the offset.
+"""
 
 import functools
 import math
@@ -16,6 +20,10 @@ from deepformer_jax.core.primitives import (
     select_larger,
 )
 
+RING_DOWN_FRACTION = 1 / 8
+"""The start of a trace, in which the transmit pulse may saturate or reach even a dead element."""
+MIN_RUN_LENGTH = 4
+"""A shorter run of a value other than zero is common in quantised echoes."""
 BLOCK_COUNT = 16
 MIN_BLOCK_COUNT = 4
 MIN_BLOCK_SIZE = 4
@@ -31,23 +39,25 @@ def remove_rf_offset(
 
     `padding` zeros are added before and after each trace, while it still has the ADC's short type.
     """
+    ring_down = rf[..., : math.ceil(RING_DOWN_FRACTION * rf.shape[-1])]
     rf = materialize(pad_last_axis(rf, *padding))
-    recorded_mask, first_sample, count = _find_recorded_samples(rf)
-    rf, first_sample = rf.astype(float), first_sample.astype(float)
-    mean = (
-        materialize(functools.reduce(jnp.add, _split_last_axis(rf))).sum(axis=-1, keepdims=True)
-        / count
-    )
-    # A constant trace must become exactly zero, despite the mean's rounding error.
-    is_first_sample = jnp.abs(mean - first_sample) <= 1e-6 * jnp.abs(first_sample)
-    return jnp.where(recorded_mask, rf - jnp.where(is_first_sample, first_sample, mean), 0)
+    first, last = _find_recorded_range(rf, padding)
+    # A clipped ring-down has a mean of its own.
+    stop = padding[0] + ring_down.shape[-1]
+    is_excluded = _detect_clipping(ring_down) & (first < stop) & (last > 2 * stop)
+    start = materialize(jnp.where(is_excluded, stop, first))
+    rf, index = rf.astype(float), _create_index(rf)
+    terms = _split_last_axis(jnp.where((start <= index) & (index <= last), rf, 0))
+    total = materialize(functools.reduce(jnp.add, terms)).sum(axis=-1, keepdims=True)
+    mean = materialize(total / jnp.maximum(last - start + 1, 1))
+    return jnp.where((first <= index) & (index <= last), rf - mean, 0)
 
 
 @remove_rf_offset.defjvp
 def _differentiate_rf_offset(
     padding: tuple[int, int], primals: tuple[Array], tangents: tuple[Array]
 ) -> tuple[Array, Array]:
-    """A perturbed trace has no zeros, so none of its samples is padding."""
+    """A perturbed trace has no constant run, so all of its samples are recorded."""
     tangent = tangents[0].astype(float)
     tangent -= tangent.mean(axis=-1, keepdims=True)
     return remove_rf_offset(primals[0], padding), pad_last_axis(tangent, *padding)
@@ -60,18 +70,25 @@ def remove_iq_offset(iq: Complex[Array, "*trace sample"]) -> Complex[Array, "*tr
     in every block of the trace. The result is continuous in `iq`, so noise cannot toggle the
     subtraction between frames, which Doppler processing would see as motion.
     """
+    first, last = _find_recorded_range(iq)
+    recorded_mask = (first <= _create_index(iq)) & (_create_index(iq) <= last)
+    last_sample = jnp.take_along_axis(iq, jnp.maximum(last, 0).astype(int), axis=-1)
+    offset = materialize(_estimate_iq_offset(iq, recorded_mask, last_sample))
+    return iq - jnp.where(recorded_mask, offset, jax.lax.stop_gradient(iq))
+
+
+def _estimate_iq_offset(iq: Array, recorded_mask: Array, last_sample: Array) -> Array:
     block_size = max(iq.shape[-1] // BLOCK_COUNT, MIN_BLOCK_SIZE)
     block_count = iq.shape[-1] // block_size
     if block_count < MIN_BLOCK_COUNT:
-        return iq
-    recorded_mask, first_sample, _ = _find_recorded_samples(iq)
+        return jnp.zeros_like(last_sample)
     scale = jnp.maximum(jnp.abs(iq.real), jnp.abs(iq.imag)).max(axis=-1, keepdims=True)
     scale = jax.lax.stop_gradient(jnp.where(scale > 1e-30, scale, 1))
 
     def split_blocks(values: Array) -> Array:
         return values[..., : block_count * block_size].reshape(*iq.shape[:-1], -1, block_size)
 
-    blocks = split_blocks((iq - first_sample) * (1 / scale))
+    blocks = split_blocks((iq - last_sample) * (1 / scale))
     block_mask = split_blocks(recorded_mask)[..., [0, -1]].all(axis=-1)
     means = blocks.mean(axis=-1)
     variances = compute_power(blocks - means[..., None]).mean(axis=-1) + 1e-12
@@ -82,7 +99,7 @@ def remove_iq_offset(iq: Complex[Array, "*trace sample"]) -> Complex[Array, "*tr
         total_weight = weights.sum(axis=-1, keepdims=True) + 1e-6
         estimate = (weights * means).sum(axis=-1, keepdims=True) / total_weight
         weights = jax.lax.stop_gradient(block_mask / (variances + compute_power(means - estimate)))
-    offset = first_sample + estimate * scale
+    offset = last_sample + estimate * scale
 
     # The best block is left out, because a narrow-band echo can be nearly constant over one.
     precision = weights.sum(axis=-1, keepdims=True) - weights.max(axis=-1, keepdims=True)
@@ -93,30 +110,41 @@ def remove_iq_offset(iq: Complex[Array, "*trace sample"]) -> Complex[Array, "*tr
     low, high = SIGNIFICANCE_RANGE
     fraction = (compute_power(offset * (1 / scale)) * precision - low**2) / (high**2 - low**2)
     fraction = jnp.clip(fraction, 0, 1) * (used_count >= MIN_BLOCK_COUNT)
-    return iq - jnp.where(recorded_mask, jax.lax.stop_gradient(fraction) * offset, 0)
+    return jax.lax.stop_gradient(fraction) * offset
 
 
-def _find_recorded_samples(
-    traces: Num[Array, "*trace sample"],
-) -> tuple[Bool[Array, "*trace sample"], Num[Array, "*trace 1"], Float[Array, "*trace 1"]]:
-    """Return the mask from each trace's first non-zero sample to its last, and that first one."""
-    count = traces.shape[-1]
-    index = np.arange(count, dtype=np.float32).reshape((1,) * (traces.ndim - 1) + (-1,))
-    key_type = np.int16 if traces.dtype == np.int16 and count < 2**15 else np.float32
+def _find_recorded_range(
+    traces: Num[Array, "*trace padded_sample"], padding: tuple[int, int] = (0, 0)
+) -> tuple[Float[Array, "*trace 1"], Float[Array, "*trace 1"]]:
+    """Return the first and last index between the constant runs, which exclude `padding`."""
+    start, end = padding[0], traces.shape[-1] - padding[1] - 1
+    index = _create_index(traces)
+    is_short = traces.dtype == np.int16 and traces.shape[-1] < 2**15
 
-    def find_largest(keys: np.ndarray) -> Array:
-        parts = _split_last_axis(jnp.where(traces != 0, keys.astype(key_type), 0))
+    def measure_run(edge: int) -> Array:
+        value = materialize(traces[..., edge, None])
+        keys = (end - start + 1 - np.abs(index - edge)) * ((start <= index) & (index <= end))
+        keys = jnp.where(traces != value, keys.astype(np.int16 if is_short else np.float32), 0)
         # As floats, because XLA vectorises those reductions on CPU.
-        return (
-            functools.reduce(select_larger, parts).astype(jnp.float32).max(axis=-1, keepdims=True)
-        )
+        keys = functools.reduce(select_larger, _split_last_axis(keys)).astype(jnp.float32)
+        length = end - start + 1 - keys.max(axis=-1, keepdims=True)
+        return jnp.where((length >= MIN_RUN_LENGTH) | (value == 0), length, 0)
 
-    first, last = count - 1 - find_largest(count - 1 - index), find_largest(index)
-    first_sample = jnp.take_along_axis(traces, first.astype(int), axis=-1)
-    return (first <= index) & (last >= index), first_sample, jnp.maximum(last - first + 1, 1)
+    return materialize((start + measure_run(start), end - measure_run(end)))
+
+
+def _detect_clipping(rf: Real[Array, "*trace sample"]) -> Bool[Array, "*trace 1"]:
+    """Return whether more than `MIN_RUN_LENGTH` samples equal the minimum or the maximum."""
+    rf = materialize(rf.astype(jnp.float32))
+    is_extreme = (rf == rf.min(axis=-1, keepdims=True)) | (rf == rf.max(axis=-1, keepdims=True))
+    return jnp.where(is_extreme, 1.0, 0.0).sum(axis=-1, keepdims=True) > MIN_RUN_LENGTH
+
+
+def _create_index(traces: Array) -> Float[np.ndarray, "*one sample"]:
+    return np.arange(traces.shape[-1], dtype=np.float32).reshape((1,) * (traces.ndim - 1) + (-1,))
 
 
 def _split_last_axis(values: Array) -> tuple[Array, ...]:
-    """XLA stores a reduction's operand. Combining these parts first makes that operand small."""
-    part_count = math.gcd(values.shape[-1], VECTOR_SIZE)
-    return jnp.unstack(values.reshape(*values.shape[:-1], part_count, -1), axis=-2)
+    """XLA stores a reduction's operand. Combining these segments first makes that operand small."""
+    segment_count = math.gcd(values.shape[-1], VECTOR_SIZE)
+    return jnp.unstack(values.reshape(*values.shape[:-1], segment_count, -1), axis=-2)
