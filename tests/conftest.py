@@ -28,8 +28,9 @@ def pytest_configure(config):
 
 
 def pytest_runtest_setup(item):
-    """Compilation dominates on small inputs, and this halves it. The reference data is large."""
-    jax.config.update("jax_disable_most_optimizations", "data" not in item.fixturenames)
+    """Without optimisation, XLA compiles twice as fast; DAS runs 3 and MV 14 times slower."""
+    is_optimized = "data" in item.fixturenames or item.get_closest_marker("optimized")
+    jax.config.update("jax_disable_most_optimizations", not is_optimized)
 
 
 @pytest.fixture(scope="session")
