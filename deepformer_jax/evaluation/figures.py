@@ -10,6 +10,7 @@ from deepformer_jax.datasets.dataset import Dataset
 from deepformer_jax.evaluation import panels
 from deepformer_jax.evaluation.methods import EvaluatedMethod, TrainedRun
 from deepformer_jax.evaluation.scoring import Score
+from deepformer_jax.imaging.output.figure_style import StyledFigure, use_style
 
 DIFFERENCE_SCALE = panels.ColorScale("Image − target (dB)", -15, 15, "RdBu_r")
 IDENTICAL_RMS_DB = 0.01
@@ -61,8 +62,9 @@ def _add_distinct_panel(images: list[panels.Panel], panel: panels.Panel) -> None
     images.append(panel)
 
 
+@use_style()
 def plot_training_curves(runs: Sequence[TrainedRun]) -> Figure:
-    figure = Figure((12, 3.6), layout="constrained")
+    figure = StyledFigure((12, 3.6), layout="constrained")
     labels = {"loss": "Training loss", "ssim": "Validation SSIM", "psnr": "Validation PSNR (dB)"}
     for axes, (name, label) in zip(figure.subplots(1, 3), labels.items(), strict=True):
         for run in runs:
@@ -70,8 +72,7 @@ def plot_training_curves(runs: Sequence[TrainedRun]) -> Figure:
             axes.plot(steps, [getattr(entry, name) for entry in run.history], ".-")
         axes.set(xlabel="Step", ylabel=label)
         axes.grid(alpha=0.3)
-    for text in axes.legend(axes.get_lines(), [run.name for run in runs]).get_texts():
-        text.set_parse_math(False)
+    axes.legend(axes.get_lines(), [run.name for run in runs])
     return figure
 
 

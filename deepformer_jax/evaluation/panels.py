@@ -7,7 +7,6 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import matplotlib
 import numpy as np
 import scipy
 from jaxtyping import Float
@@ -22,6 +21,7 @@ from matplotlib.ticker import MaxNLocator
 from deepformer_jax.acquisition.grid import Grid
 from deepformer_jax.core.display import to_bmode
 from deepformer_jax.evaluation.comparison.regions import Outline
+from deepformer_jax.imaging.output.figure_style import StyledFigure, create_colormap, use_style
 from deepformer_jax.imaging.output.scan_conversion import ScanConverter
 
 FORMATS: dict[str, dict[str, Any]] = {
@@ -30,16 +30,12 @@ FORMATS: dict[str, dict[str, Any]] = {
     "png": {"dpi": 300},
 }
 FONT_POINTS = 8
-STYLE: dict[Any, Any] = {
+STYLE = {
     "font.size": FONT_POINTS,
     "axes.titlesize": FONT_POINTS,
     "axes.linewidth": 0.6,
     "xtick.major.width": 0.6,
     "ytick.major.width": 0.6,
-    "text.parse_math": False,  # titles and labels are users' names
-    "pdf.fonttype": 42,  # TrueType; publishers reject the default, Type 3
-    "svg.fonttype": "none",  # text elements, not paths
-    "svg.hashsalt": "deepformer",  # reproducible element ids
 }
 OUTLINE_COLORS = ("#f0e442", "#56b4e9", "#e69f00", "#2fd6a4", "#f09ad0")
 """Distinct on grey, also with a colour vision deficiency."""
@@ -82,7 +78,7 @@ def wrap_panels(panels: Sequence[Panel]) -> list[list[Panel]]:
     return [list(row) for row in itertools.batched(panels, column_count)]
 
 
-@matplotlib.rc_context(STYLE)
+@use_style(STYLE)
 def plot_panels(
     rows: Sequence[Sequence[Panel | None]], outlines: Sequence[tuple[str, list[Outline]]] = ()
 ) -> Figure:
@@ -109,7 +105,7 @@ def plot_panels(
     line_counts = [max(len(titles[panel.title]) for panel in row if panel) for row in rows]
     row_heights = TITLE_PADDING + TITLE_LINE_HEIGHT * np.array(line_counts) + cell_height
     row_ends = np.cumsum(row_heights + AXIS_LABEL_HEIGHT)
-    figure = Figure((margins + column_count * cell_width, row_ends[-1]))
+    figure = StyledFigure((margins + column_count * cell_width, row_ends[-1]), style=STYLE)
 
     def add_axes(left: float, row_index: int, size: tuple[float, float]) -> Axes:
         bottom = row_ends[-1] - row_ends[row_index] + AXIS_LABEL_HEIGHT + cell_height - size[1]
@@ -128,14 +124,15 @@ def plot_panels(
             left = LEFT_MARGIN + len(row) * (cell_width + PANEL_GAP) - PANEL_GAP / 2
             size = COLOR_BAR_WIDTH, cell_height
             bar_axes = add_axes(left + index * COLOR_BAR_PITCH, row_index, size)
-            mappable = ScalarMappable(Normalize(scale.low, scale.high), scale.colormap)
+            mappable = ScalarMappable(
+                Normalize(scale.low, scale.high), create_colormap(scale.colormap)
+            )
             ticks = MaxNLocator(6, steps=[1, 2, 5, 10])
             figure.colorbar(mappable, bar_axes, label=scale.label, ticks=ticks)
             bar_axes.tick_params(length=2.5, pad=1.5)
     return figure
 
 
-@matplotlib.rc_context(STYLE)
 def encode_figure(figure: Figure, format_name: str, **options: Any) -> bytes:
     """Return the content of a file in one of `FORMATS`. `options` go to `savefig`."""
     buffer = io.BytesIO()
@@ -159,7 +156,7 @@ def _draw_panel(axes: Axes, panel: Panel, outlines: Sequence[tuple[str, list[Out
     converter = ScanConverter(grid)
     axes.imshow(
         converter(values.astype(np.float32), np.nan),
-        cmap=panel.scale.colormap,
+        cmap=create_colormap(panel.scale.colormap),
         vmin=panel.scale.low,
         vmax=panel.scale.high,
         extent=converter.extent_mm,

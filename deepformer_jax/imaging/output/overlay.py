@@ -5,7 +5,8 @@ from jaxtyping import Bool, Float, UInt8
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap, Normalize
-from matplotlib.figure import Figure
+
+from deepformer_jax.imaging.output.figure_style import StyledFigure, use_style
 
 SCALES = {
     "velocity": (
@@ -22,6 +23,7 @@ LEFT_INCHES, RIGHT_INCHES, BOTTOM_INCHES, TOP_INCHES = 0.7, 1.25, 0.55, 0.2
 class Overlay:
     """One figure, which is drawn again for each picture."""
 
+    @use_style()
     def __init__(
         self,
         extent_mm: tuple[float, float, float, float],
@@ -35,7 +37,7 @@ class Overlay:
         width, height = LONG_SIDE_INCHES * spans_mm / spans_mm.max()
         height = max(height, MIN_HEIGHT_INCHES)
         size = (LEFT_INCHES + width + RIGHT_INCHES, BOTTOM_INCHES + height + TOP_INCHES)
-        figure = Figure(size, DOTS_PER_INCH)
+        figure = StyledFigure(size, DOTS_PER_INCH)
         self._canvas = FigureCanvasAgg(figure)
         axes, bar_axes = (
             figure.add_axes(tuple(np.divide([left, BOTTOM_INCHES, span, height], size * 2)))
