@@ -86,7 +86,7 @@ def compute_scores(
 
 
 def _compute_gcnr(image_db: np.ndarray, region: Region) -> float:
-    """Use coarse logarithmic bins, since `metrics.compute_gcnr` reads high on so few pixels."""
+    """Use fixed logarithmic bins, on which the published scores were measured."""
     clipped_db = image_db.clip(*GCNR_EDGES_DB[[0, -1]])
     fractions = [np.histogram(clipped_db[mask], GCNR_EDGES_DB)[0] / mask.sum() for mask in region]
     return 1 - np.minimum(*fractions).sum()

@@ -1,4 +1,4 @@
-"""Image quality metrics of linear envelopes, as the CUBDL challenge defines them.
+"""Image quality metrics of linear envelopes. All but gCNR's bins follow the CUBDL challenge.
 
 A region is a real array of any shape, such as `envelope[mask]`. A metric that is undefined for its
 input, such as the contrast of two blank regions, is NaN.
@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 
 from deepformer_jax._utils.errors import InputError, convert_to_array, require_between
-
-GCNR_BINS = 256
 
 
 @np.errstate(divide="ignore", invalid="ignore")
@@ -37,20 +35,40 @@ def compute_cnr(inside: Any, outside: Any) -> float:
     return float(abs(inside.mean() - outside.mean()) / np.sqrt(inside.var() + outside.var()))
 
 
-def compute_gcnr(inside: Any, outside: Any, *, bins: int = GCNR_BINS) -> float:
+def compute_gcnr(inside: Any, outside: Any, *, bins: int | None = None) -> float:
     """Return the generalised CNR: one minus the overlap of the regions' histograms.
+
+    By default the bin edges depend only on the values' ranks. So no increasing transform, such as
+    log compression, changes the result, and an outlier counts as one pixel.
 
     Args:
         inside: The envelope in the target.
         outside: The envelope in the background.
-        bins: The number of equal bins over both regions' range. Few pixels per bin bias the
-            result upward.
+        bins: Use this many bins of equal width instead, as CUBDL and zea do with 256. One bright
+            pixel then lowers the result, and few pixels per bin raise it.
     """
     regions = _convert_values("inside", inside), _convert_values("outside", outside)
+    if bins is None:
+        return _compute_rank_gcnr(*regions)
     require_between("bin count", convert_to_array("bins", bins, ndim=0, dtype=int), 2, 1e6, "bins")
     edges = np.histogram_bin_edges(np.concatenate(regions), bins)
     fractions = [np.histogram(region, edges)[0] / len(region) for region in regions]
     return max(float(1 - np.minimum(*fractions).sum()), 0.0)
+
+
+def _compute_rank_gcnr(inside: np.ndarray, outside: np.ndarray) -> float:
+    """Use ∛n bins of equal probability for n pixels, since sampling noise adds bias in each bin.
+
+    Coarse bins lose accuracy only where the densities cross. The two main crossings are the
+    extrema of the difference between the CDFs, so those are bin edges too.
+    """
+    values = np.union1d(inside, outside)
+    cdfs = np.array([np.sort(r).searchsorted(values, "right") / len(r) for r in (inside, outside)])
+    difference = cdfs[0] - cdfs[1]
+    bin_count = round(min(len(inside), len(outside)) ** (1 / 3))
+    quantiles = cdfs.mean(axis=0).searchsorted(np.linspace(0, 1, bin_count + 1)[1:])
+    edges = np.union1d(quantiles, [difference.argmin(), difference.argmax()])
+    return min(float(np.abs(np.diff(difference[edges], prepend=0)).sum() / 2), 1.0)
 
 
 @np.errstate(divide="ignore", invalid="ignore")

@@ -15,11 +15,52 @@ def test_region_metrics_match_rayleigh_theory():
     )
     assert quality.compute_contrast_db(inside, outside) == pytest.approx(-6.02, abs=0.05)
     assert quality.compute_cnr(inside, outside) == pytest.approx(1.913 / np.sqrt(5), rel=0.01)
-    # For a power ratio C, gCNR = C^(−C/(C−1)) − C^(−1/(C−1)) in magnitude.
-    assert quality.compute_gcnr(inside, outside) == pytest.approx(
-        4 ** (-1 / 3) - 4 ** (-4 / 3), abs=0.01
-    )
-    assert quality.compute_gcnr(inside, outside + 10) == 1
+
+
+def compute_rayleigh_gcnr(contrast_db):
+    """Rodriguez-Molares et al. (2020), for a power ratio C: |C^(−C/(C−1)) − C^(−1/(C−1))|."""
+    ratio = 10 ** (contrast_db / 10)
+    return abs(ratio ** (-ratio / (ratio - 1)) - ratio ** (-1 / (ratio - 1)))
+
+
+@pytest.mark.parametrize("contrast_db", [-30, -16, -6, 3, 12])
+@pytest.mark.parametrize(("pixel_count", "tolerance"), [(200, 0.05), (1000, 0.02), (10_000, 0.005)])
+def test_gcnr_matches_rayleigh_theory(contrast_db, pixel_count, tolerance):
+    samples = np.random.default_rng(0).rayleigh(1, (30, 4 * pixel_count))
+    actual = [
+        df.compute_gcnr(10 ** (contrast_db / 20) * row[:pixel_count], row[pixel_count:])
+        for row in samples
+    ]
+    assert np.mean(actual) == pytest.approx(compute_rayleigh_gcnr(contrast_db), abs=tolerance)
+
+
+def test_gcnr_is_invariant_to_compression_and_robust_to_a_bright_pixel():
+    inside, outside = np.random.default_rng(0).rayleigh([[0.16], [1]], (2, 2000))
+    expected = df.compute_gcnr(inside, outside)
+    assert df.compute_gcnr(np.log(inside), np.log(outside)) == expected
+    assert df.compute_gcnr(outside, inside) == expected
+    outside[0] = 1e6
+    assert df.compute_gcnr(inside, outside) == pytest.approx(expected, abs=2 / 2000)
+
+
+@pytest.mark.parametrize(
+    ("inside", "outside", "expected"),
+    [
+        ([1, 2, 3], range(4, 100), 1),
+        ([0] * 50, [0] * 70, 0),
+        ([0] * 50, [0] * 10 + [*range(1, 31)], 0.75),
+        (range(30, 40), range(100), 0.9),  # the densities cross twice
+    ],
+)
+def test_gcnr_of_tied_and_multimodal_values(inside, outside, expected):
+    assert df.compute_gcnr(inside, outside) == pytest.approx(expected)
+
+
+def test_gcnr_of_densities_that_cross_many_times():
+    """Densities 1 ± sin(6πx) on [0, 1] overlap by 1 − 2/π."""
+    x, threshold = np.random.default_rng(0).uniform(size=(2, 100_000))
+    is_inside = 2 * threshold < 1 + np.sin(6 * np.pi * x)
+    assert df.compute_gcnr(x[is_inside], x[~is_inside]) == pytest.approx(2 / np.pi, abs=0.02)
 
 
 def test_fwhm_of_gaussian_matches_theory():
@@ -37,7 +78,7 @@ def test_metrics_match_zea(zea):
     for actual, expected in (
         (df.compute_contrast_db(inside, outside), oracle.contrast(inside, outside)),
         (20 * np.log10(np.sqrt(2) * df.compute_cnr(inside, outside)), oracle.cnr(inside, outside)),
-        (df.compute_gcnr(inside, outside), oracle.gcnr(inside, outside)),
+        (df.compute_gcnr(inside, outside, bins=256), oracle.gcnr(inside, outside)),
         (df.compute_gcnr(inside, outside, bins=32), oracle.gcnr(inside, outside, bins=32)),
         (df.compute_speckle_snr(outside), oracle.snr(outside)),
     ):
@@ -49,7 +90,7 @@ def test_metrics_match_zea(zea):
 
 def test_gcnr_of_identical_distributions_has_the_documented_bias():
     pairs = np.random.default_rng(0).rayleigh(1, (20, 2, 1024))
-    assert np.mean([df.compute_gcnr(*pair) for pair in pairs]) == pytest.approx(0.24, abs=0.02)
+    assert np.mean([df.compute_gcnr(*pair) for pair in pairs]) == pytest.approx(0.08, abs=0.02)
 
 
 @pytest.mark.parametrize(("lines_per_fwhm", "tolerance"), [(2, 0.1), (4, 0.01)])

@@ -21,8 +21,8 @@ COLUMNS = (
     *("axial_fwhm_mm", "lateral_fwhm_mm", "peak_x_mm", "peak_z_mm", "line_step_mm"),
 )
 MIN_PIXEL_COUNT = 16
-MIN_GCNR_PIXEL_COUNT = 4 * metrics.GCNR_BINS
-"""At this count, two samples of one Rayleigh distribution have a gCNR of about 0.24."""
+MIN_GCNR_PIXEL_COUNT = 1024
+"""Two samples of one distribution have a gCNR of about 0.08 with this many independent pixels."""
 
 
 class RegionSampler:
