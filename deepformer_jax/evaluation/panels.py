@@ -3,7 +3,6 @@
 import io
 import itertools
 import math
-import textwrap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,12 +13,11 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties
-from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator
 
 from deepformer_jax.acquisition.grid import Grid
 from deepformer_jax.core.display import to_bmode
+from deepformer_jax.evaluation.annotations import draw_outlines, wrap_text
 from deepformer_jax.evaluation.comparison.regions import Outline
 from deepformer_jax.imaging.output.figure_style import StyledFigure, create_colormap, use_style
 from deepformer_jax.imaging.output.scan_conversion import ScanConverter
@@ -37,8 +35,6 @@ STYLE = {
     "xtick.major.width": 0.6,
     "ytick.major.width": 0.6,
 }
-OUTLINE_COLORS = ("#f0e442", "#56b4e9", "#e69f00", "#2fd6a4", "#f09ad0")
-"""Distinct on grey, also with a colour vision deficiency."""
 MAX_DISPLAYED_LINES = 1024
 """More exceed the resolution of a printed panel, and slow its scan conversion."""
 
@@ -101,7 +97,8 @@ def plot_panels(
     width = min(cell_width, MAX_PANEL_HEIGHT / aspect)
     cell_width, height = min(cell_width, max(width, 1.1)), width * aspect
     cell_height = max(height, MIN_COLOR_BAR_HEIGHT)
-    titles = {panel.title: _wrap_title(panel.title, cell_width) for panel in panels}
+    title_width = cell_width + PANEL_GAP / 2
+    titles = {panel.title: wrap_text(panel.title, title_width, FONT_POINTS) for panel in panels}
     line_counts = [max(len(titles[panel.title]) for panel in row if panel) for row in rows]
     row_heights = TITLE_PADDING + TITLE_LINE_HEIGHT * np.array(line_counts) + cell_height
     row_ends = np.cumsum(row_heights + AXIS_LABEL_HEIGHT)
@@ -117,9 +114,10 @@ def plot_panels(
         for column, panel in cells:
             left = LEFT_MARGIN + column * (cell_width + PANEL_GAP) + (cell_width - width) / 2
             axes = add_axes(left, row_index, (width, height))
-            _draw_panel(axes, panel, outlines)
+            _draw_panel(axes, panel)
             axes.set_title("\n".join(titles[panel.title]), pad=4)
             _format_axes(axes, limits_mm, has_z_labels=column == cells[0][0])
+            draw_outlines(axes, outlines, has_labels=len(figure.axes) == 1)
         for index, scale in enumerate(row_scales):
             left = LEFT_MARGIN + len(row) * (cell_width + PANEL_GAP) - PANEL_GAP / 2
             size = COLOR_BAR_WIDTH, cell_height
@@ -151,7 +149,7 @@ def _format_axes(
         axis.set_major_locator(MaxNLocator(bin_count, steps=[1, 2, 5, 10]))
 
 
-def _draw_panel(axes: Axes, panel: Panel, outlines: Sequence[tuple[str, list[Outline]]]) -> None:
+def _draw_panel(axes: Axes, panel: Panel) -> None:
     values, grid = _decimate_lines(panel.values, panel.grid)
     converter = ScanConverter(grid)
     axes.imshow(
@@ -163,30 +161,6 @@ def _draw_panel(axes: Axes, panel: Panel, outlines: Sequence[tuple[str, list[Out
         interpolation="hanning",
         interpolation_stage="data",
     )
-    is_labelled = len(axes.figure.axes) == 1
-    for (name, polygons), color in zip(outlines, itertools.cycle(OUTLINE_COLORS)):
-        for polygon in polygons:
-            axes.fill(*polygon.T, fill=False, edgecolor=color, linewidth=0.6)
-        if is_labelled:
-            _label_outline(axes, name, polygons, color)
-
-
-def _label_outline(axes: Axes, name: str, polygons: list[Outline], color: str) -> None:
-    """Write `name` above the outline, or below a ring, which often surrounds another region."""
-    (left, top), (right, bottom) = polygons[0].min(axis=0), polygons[0].max(axis=0)
-    is_ring = len(polygons) > 1
-    axes.annotate(
-        name,
-        ((left + right) / 2, bottom if is_ring else top),
-        xytext=(0, -1.5 if is_ring else 1.5),
-        textcoords="offset points",
-        horizontalalignment="center",
-        verticalalignment="top" if is_ring else "bottom",
-        fontsize=FONT_POINTS - 2,
-        color=color,
-        bbox={"facecolor": "black", "alpha": 0.7, "linewidth": 0, "pad": 0.6},
-        annotation_clip=False,
-    )
 
 
 def _decimate_lines(values: np.ndarray, grid: Grid) -> tuple[np.ndarray, Grid]:
@@ -197,17 +171,3 @@ def _decimate_lines(values: np.ndarray, grid: Grid) -> tuple[np.ndarray, Grid]:
     return filtered[:, lines], Grid(
         grid.origin_x_m[lines], grid.origin_z_m[lines], grid.angle_rad[lines], grid.depth_m
     )
-
-
-def _wrap_title(title: str, width_inches: float) -> list[str]:
-    """Return the lines of `title`, broken so that none reaches a neighbouring panel's."""
-    font, max_points = FontProperties(size=FONT_POINTS), 72 * (width_inches + PANEL_GAP / 2)
-
-    def wrap_line(line: str) -> list[str]:
-        candidates = (textwrap.wrap(line, length) for length in range(len(line), 0, -1))
-        measure = text_to_path.get_text_width_height_descent
-        return next(
-            (c for c in candidates if all(measure(s, font, False)[0] <= max_points for s in c)), []
-        )
-
-    return [part for line in title.splitlines() for part in wrap_line(line)]

@@ -9,6 +9,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 import deepformer_jax as df
 from deepformer_jax.datasets.dataset import Dataset
 from deepformer_jax.evaluation import figures, methods, panels, report
+from deepformer_jax.evaluation.comparison.regions import load_regions
 from deepformer_jax.evaluation.scoring import Score
 
 SCALE = panels.ColorScale("Amplitude (dB)", -50.0, 0)
@@ -55,6 +56,25 @@ def test_long_titles_overlap_nothing_and_stay_text():
     assert figure.get_figwidth() * 25.4 <= 180.001
     svg = panels.encode_figure(figure, "svg", dpi=20).decode()
     assert "$run_6$" in "".join(part.partition("</text>")[0] for part in svg.split("<text")[1:])
+
+
+def test_region_labels_stay_within_their_panel():
+    grid = create_grid("linear")
+    regions = {
+        "skin": {"center_mm": [0, 2], "size_mm": [8, 4]},
+        "full depth": {"center_mm": [14, 20], "size_mm": [2, 40]},
+        "a long name " * 8: {"center_mm": [-13, 20], "radius_mm": 2},
+        "ring": {"center_mm": [0, 36], "radius_mm": 4, "inner_radius_mm": 2},
+    }
+    points = {"wire": {"center_mm": [-14, 0.5], "radius_mm": 3}}
+    outlines = load_regions({"regions": regions, "points": points}).list_outlines()
+    figure = panels.plot_panels([[panels.Panel("DAS", -grid.z_m, grid, SCALE)]], outlines)
+    FigureCanvasAgg(figure).draw()
+    axes = figure.axes[0]
+    boxes = [text.get_bbox_patch().get_window_extent() for text in axes.texts]
+    assert len(boxes) == 5
+    assert all(axes.bbox.contains(*corner) for box in boxes for corner in box.corners())
+    assert not any(first.overlaps(second) for first, second in itertools.combinations(boxes, 2))
 
 
 @pytest.mark.parametrize(
