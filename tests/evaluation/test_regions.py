@@ -17,6 +17,12 @@ CIRCLE = "center_mm: [0, 10], radius_mm: 2"
         ({"center_mm": [1, 9], "radius_mm": 3, "inner_radius_mm": 2}, 5 * np.pi, [1, 9]),
         ({"center_mm": [-1, 9], "size_mm": [2.05, 6.05]}, 2.05 * 6.05, [-1, 9]),
         ({"vertices_mm": [[-3, 6], [3, 6], [3, 12]]}, 18, [1, 8]),
+        # Concave, with a collinear vertex, and closed by repeating the first.
+        (
+            {"vertices_mm": [[-3, 6], [0, 8], [3, 6], [2.9, 6.2], [0, 12], [-3, 6]]},
+            12,
+            [0, 26 / 3],
+        ),
     ],
 )
 def test_mask_has_the_area_and_centroid_of_its_shape(shape, area_mm2, centroid_mm):
@@ -43,6 +49,10 @@ def test_mask_has_the_area_and_centroid_of_its_shape(shape, area_mm2, centroid_m
         (f"regions: {{a: {{{CIRCLE}}}}}\npoints: {{a: {{{CIRCLE}}}}}", "the same name"),
         (f"regions: {{1: {{{CIRCLE}}}, '1': {{{CIRCLE}}}}}", "the same name"),
         (f"regions: {{a: {{{CIRCLE}, background: 2}}, 2: {{{CIRCLE}}}}}", "a overlaps its"),
+        (
+            "regions: {a: {vertices_mm: [[0, 6], [3, 6], [0, 9], [3, 9]]}}",
+            r"a: vertices_mm: the edge from \[3, 6\] to \[0, 9\] crosses .* \[3, 9\] to \[0, 6",
+        ),
         ("regions: {a: {center_mm: [0, 0.01], radius_mm: 0.002}}", "outside the linear image"),
         ("regions: {a: {center_mm: [4, 10], radius_mm: 2}}", r"a reaches \[6, 10\] mm"),
         ("regions: {a: {center_mm: [0, 10], radius_mm: 0.002}}", "a has 1 pixels"),

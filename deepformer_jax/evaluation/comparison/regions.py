@@ -21,6 +21,8 @@ CIRCLE_VERTEX_COUNT = 180
 POINTS_PER_EDGE = 16
 EDGE_TOLERANCE_M = 0.05e-3
 """So that an image's limit can be typed with one decimal in millimetres."""
+COLLINEAR_MM2 = 1e-9
+"""A smaller cross product is rounding error."""
 SHAPE_KEYS = (
     {"center_mm", "radius_mm"},
     {"center_mm", "radius_mm", "inner_radius_mm"},
@@ -64,6 +66,8 @@ class Region(Settings):
                 f"inner_radius_mm is {self.inner_radius_mm:g}; "
                 f"expected less than radius_mm, {self.radius_mm:g}"
             )
+        if self.vertices_mm:
+            _check_edge_crossings(np.array(self.vertices_mm))
 
     def create_outlines(self) -> list[Outline]:
         """Return the outer boundary, and then a ring's inner one."""
@@ -173,6 +177,27 @@ def _validate_regions(tree: object) -> RegionSet:
                 f"another region ({', '.join(other_names) or 'there is none'})"
             )
     return region_set
+
+
+def _check_edge_crossings(outline: Outline) -> None:
+    """Raise `InputError` if two edges cross. Edges that only touch leave the area unambiguous."""
+    starts = outline @ [1, 1j]
+    ends = np.roll(starts, -1)
+
+    def is_straddled(start: Any, end: Any, first: Any, second: Any) -> np.ndarray:
+        """Return whether two points lie on opposite sides of the line from `start` to `end`."""
+        sides = [(np.conj(end - start) * (point - start)).imag for point in (first, second)]
+        return (np.minimum(*sides) < -COLLINEAR_MM2) & (np.maximum(*sides) > COLLINEAR_MM2)
+
+    for edge in zip(starts, ends, strict=True):
+        is_crossing = is_straddled(*edge, starts, ends) & is_straddled(starts, ends, *edge)
+        if is_crossing.any():
+            points = *edge, starts[is_crossing][0], ends[is_crossing][0]
+            names = [f"[{point.real:g}, {point.imag:g}]" for point in points]
+            raise InputError(
+                f"vertices_mm: the edge from {names[0]} to {names[1]} crosses the edge from "
+                f"{names[2]} to {names[3]}; list the vertices in order around the boundary"
+            )
 
 
 def _subdivide_edges(outline: Outline) -> Outline:
