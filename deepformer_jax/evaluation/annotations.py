@@ -10,7 +10,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 from matplotlib.transforms import Bbox
 
-from deepformer_jax.evaluation.comparison.regions import Outline
+from deepformer_jax.evaluation.comparison.outlines import Outline
 
 OUTLINE_COLORS = ("#f0e442", "#56b4e9", "#e69f00", "#2fd6a4", "#f09ad0")
 """Distinct on grey, also with a colour vision deficiency."""

@@ -18,7 +18,7 @@ from matplotlib.ticker import MaxNLocator
 from deepformer_jax.acquisition.grid import Grid
 from deepformer_jax.core.display import to_bmode
 from deepformer_jax.evaluation.annotations import draw_outlines, wrap_text
-from deepformer_jax.evaluation.comparison.regions import Outline
+from deepformer_jax.evaluation.comparison.outlines import Outline
 from deepformer_jax.imaging.output.figure_style import StyledFigure, create_colormap, use_style
 from deepformer_jax.imaging.output.scan_conversion import ScanConverter
 

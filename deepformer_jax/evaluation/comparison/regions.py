@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple
 import matplotlib.path
 import numpy as np
 import pydantic
-from jaxtyping import Bool, Float
+from jaxtyping import Bool
 from pydantic import Field
 
 from deepformer_jax._utils import yaml_settings
@@ -16,13 +16,15 @@ from deepformer_jax._utils.errors import InputError, add_error_context, require_
 from deepformer_jax._utils.settings import Settings
 from deepformer_jax.acquisition.grid import Grid
 from deepformer_jax.acquisition.rays import locate_points
+from deepformer_jax.evaluation.comparison.outlines import (
+    Outline,
+    check_edge_crossings,
+    create_circle,
+    subdivide_edges,
+)
 
-CIRCLE_VERTEX_COUNT = 180
-POINTS_PER_EDGE = 16
 EDGE_TOLERANCE_M = 0.05e-3
 """So that an image's limit can be typed with one decimal in millimetres."""
-COLLINEAR_MM2 = 1e-9
-"""A smaller cross product is rounding error."""
 SHAPE_KEYS = (
     {"center_mm", "radius_mm"},
     {"center_mm", "radius_mm", "inner_radius_mm"},
@@ -33,8 +35,6 @@ SHAPE_KEYS = (
 Coordinate = Annotated[float, Field(ge=-1e4, le=1e4)]
 Length = Annotated[float, Field(gt=0, le=1e4)]
 Name = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
-Outline = Float[np.ndarray, "_vertex 2"]
-"""The x and z of a polygon's vertices, in millimetres."""
 
 
 class PointTarget(Settings):
@@ -67,7 +67,7 @@ class Region(Settings):
                 f"expected less than radius_mm, {self.radius_mm:g}"
             )
         if self.vertices_mm:
-            _check_edge_crossings(np.array(self.vertices_mm))
+            check_edge_crossings(np.array(self.vertices_mm))
 
     def create_outlines(self) -> list[Outline]:
         """Return the outer boundary, and then a ring's inner one."""
@@ -77,7 +77,7 @@ class Region(Settings):
             corners = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
             return [np.array(self.center_mm) + corners * self.size_mm / 2]
         radii_mm = filter(None, (self.radius_mm, self.inner_radius_mm))
-        return [_create_circle(self.center_mm, radius_mm) for radius_mm in radii_mm]
+        return [create_circle(self.center_mm, radius_mm) for radius_mm in radii_mm]
 
     def compute_mask(self, grid: Grid) -> Bool[np.ndarray, "depth line"]:
         outlines, x_mm, z_mm = self.create_outlines(), 1e3 * grid.x_m, 1e3 * grid.z_m
@@ -125,7 +125,7 @@ class RegionSet(NamedTuple):
     def check_inside(self, grid: Grid) -> None:
         """Raise `InputError` unless `grid` covers each region, and each point's centre."""
         vertices_mm = {
-            name: _subdivide_edges(region.create_outlines()[0])
+            name: subdivide_edges(region.create_outlines()[0])
             for name, region in self.regions.items()
         }
         vertices_mm |= {name: np.array([point.center_mm]) for name, point in self.points.items()}
@@ -177,35 +177,3 @@ def _validate_regions(tree: object) -> RegionSet:
                 f"another region ({', '.join(other_names) or 'there is none'})"
             )
     return region_set
-
-
-def _check_edge_crossings(outline: Outline) -> None:
-    """Raise `InputError` if two edges cross. Edges that only touch leave the area unambiguous."""
-    starts = outline @ [1, 1j]
-    ends = np.roll(starts, -1)
-
-    def is_straddled(start: Any, end: Any, first: Any, second: Any) -> np.ndarray:
-        """Return whether two points lie on opposite sides of the line from `start` to `end`."""
-        sides = [(np.conj(end - start) * (point - start)).imag for point in (first, second)]
-        return (np.minimum(*sides) < -COLLINEAR_MM2) & (np.maximum(*sides) > COLLINEAR_MM2)
-
-    for edge in zip(starts, ends, strict=True):
-        is_crossing = is_straddled(*edge, starts, ends) & is_straddled(starts, ends, *edge)
-        if is_crossing.any():
-            points = *edge, starts[is_crossing][0], ends[is_crossing][0]
-            names = [f"[{point.real:g}, {point.imag:g}]" for point in points]
-            raise InputError(
-                f"vertices_mm: the edge from {names[0]} to {names[1]} crosses the edge from "
-                f"{names[2]} to {names[3]}; list the vertices in order around the boundary"
-            )
-
-
-def _subdivide_edges(outline: Outline) -> Outline:
-    """An edge can leave a sector or convex image between two vertices that are inside it."""
-    ends = np.roll(outline, -1, axis=0)
-    return np.linspace(outline, ends, POINTS_PER_EDGE, endpoint=False).reshape(-1, 2)
-
-
-def _create_circle(center_mm: Any, radius_mm: float) -> Outline:
-    angle_rad = np.linspace(0, 2 * np.pi, CIRCLE_VERTEX_COUNT, endpoint=False)
-    return np.array(center_mm) + radius_mm * np.column_stack([np.cos(angle_rad), np.sin(angle_rad)])
