@@ -3,7 +3,7 @@
 import difflib
 import itertools
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import pydantic
@@ -21,14 +21,19 @@ MAX_REPORTED_ERRORS = 8
 _value_repr = reprlib.Repr(maxlevel=2, maxstring=200)
 
 
-def parse(text: str | bytes) -> Any:
-    """Parse YAML 1.2. A duplicate key is an error."""
+def parse(text: str | bytes, *, retag_nodes: Callable[[Node], None] | None = None) -> Any:
+    """Parse YAML 1.2. A duplicate key is an error.
+
+    `retag_nodes` gets the root node, and may change scalars' tags before they become values.
+    """
     yaml = YAML(typ="safe", pure=True)  # The optional C extension is a YAML 1.1 parser.
     try:
         if (root := yaml.compose(text)) is None:
             return None
         # Without aliases, the size is at most 3 for each character, as in `[?, ?]`.
         _check_expanded_size(root, 3 * len(text) + MAX_ALIAS_SIZE)
+        if retag_nodes:
+            retag_nodes(root)
         return yaml.constructor.construct_document(root)
     except InputError:
         raise

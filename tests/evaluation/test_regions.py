@@ -47,7 +47,7 @@ def test_mask_has_the_area_and_centroid_of_its_shape(shape, area_mm2, centroid_m
         (f"regions: {{a: {{{CIRCLE}, inner_radius_mm: 2}}}}", "expected less than radius_mm"),
         (f"regions: {{a: {{{CIRCLE}, background: a}}}}", "expected the name of another region"),
         (f"regions: {{a: {{{CIRCLE}}}}}\npoints: {{a: {{{CIRCLE}}}}}", "the same name"),
-        (f"regions: {{1: {{{CIRCLE}}}, '1': {{{CIRCLE}}}}}", "the same name"),
+        (f"regions: {{1: {{{CIRCLE}}}, '1': {{{CIRCLE}}}}}", 'duplicate key "1"'),
         (f"regions: {{a: {{{CIRCLE}, background: 2}}, 2: {{{CIRCLE}}}}}", "a overlaps its"),
         (
             "regions: {a: {vertices_mm: [[0, 6], [3, 6], [0, 9], [3, 9]]}}",
@@ -63,6 +63,22 @@ def test_invalid_region_file_names_the_cause(tmp_path, text, message):
     (tmp_path / "regions.yaml").write_text(text)
     with pytest.raises(df.InputError, match=message):
         RegionSampler(load_regions(tmp_path / "regions.yaml"), [GRID])
+
+
+def test_region_names_keep_their_text(tmp_path):
+    names = ["1.10", "1.1", "010", "0x1F", "1e3", "true", "null", "~", "2027-01-09", "background"]
+    backgrounds = names[1:] + names[:1]
+    lines = [
+        f"  {name}: {{<<: *circle, background: {background}}}"
+        for name, background in zip(names, backgrounds, strict=True)
+    ]
+    path = tmp_path / "regions.yaml"
+    path.write_text("\n".join([f"points: {{1.50: &circle {{{CIRCLE}}}}}", "regions:", *lines]))
+    regions, points = load_regions(path)
+    assert (list(regions), list(points)) == (names, ["1.50"])
+    assert [region.background for region in regions.values()] == backgrounds
+    path.write_text(f"regions: {{a: {{{CIRCLE}, background: null}}}}")
+    assert load_regions(path).regions["a"].background is None
 
 
 def test_region_beside_a_sector_is_refused():

@@ -10,6 +10,7 @@ import numpy as np
 import pydantic
 from jaxtyping import Bool
 from pydantic import Field
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from deepformer_jax._utils import yaml_settings
 from deepformer_jax._utils.errors import InputError, add_error_context, require_type
@@ -25,6 +26,7 @@ from deepformer_jax.evaluation.comparison.outlines import (
 
 EDGE_TOLERANCE_M = 0.05e-3
 """So that an image's limit can be typed with one decimal in millimetres."""
+YAML_TAG_PREFIX = "tag:yaml.org,2002:"
 SHAPE_KEYS = (
     {"center_mm", "radius_mm"},
     {"center_mm", "radius_mm", "inner_radius_mm"},
@@ -151,7 +153,28 @@ def load_regions(source: Any) -> RegionSet:
     with add_error_context(source):
         if not Path(source).is_file():
             raise InputError("no such file")
-        return _validate_regions(yaml_settings.parse(Path(source).read_bytes()))
+        return _validate_regions(
+            yaml_settings.parse(Path(source).read_bytes(), retag_nodes=_tag_names_as_strings)
+        )
+
+
+def _tag_names_as_strings(root: Node) -> None:
+    """Keep keys and `background` values as typed: YAML reads 1.10 as 1.1, and true as a boolean."""
+    entries = [entry for entry in _list_entries(root) if isinstance(entry[0], ScalarNode)]
+    keys = {key.value for key, _ in entries}
+    for key, value in entries:
+        if key.tag != f"{YAML_TAG_PREFIX}merge":
+            key.tag = f"{YAML_TAG_PREFIX}str"
+        is_name = key.value == "background" and isinstance(value, ScalarNode)
+        # `background: null` means none, unless a region has that name.
+        if is_name and (value.tag != f"{YAML_TAG_PREFIX}null" or value.value in keys):
+            value.tag = f"{YAML_TAG_PREFIX}str"
+
+
+def _list_entries(node: Node) -> list[tuple[Node, Node]]:
+    """Return the keys and values of a mapping, and of the mappings nested in it."""
+    entries = node.value if isinstance(node, MappingNode) else []
+    return [*entries, *(entry for _, value in entries for entry in _list_entries(value))]
 
 
 def _validate_regions(tree: object) -> RegionSet:
