@@ -1,5 +1,6 @@
 """The result of `compare`, and its files."""
 
+import logging
 import math
 import os
 from collections.abc import Iterable
@@ -19,6 +20,8 @@ from deepformer_jax.evaluation import panels
 from deepformer_jax.evaluation.comparison.region_metrics import COLUMNS
 from deepformer_jax.evaluation.comparison.regions import RegionSet
 from deepformer_jax.imaging.output import check_destination
+
+logger = logging.getLogger(__name__)
 
 CSV_MARKER = ",".join(COLUMNS).encode()
 """The header identifies a table that `compare` wrote."""
@@ -66,6 +69,8 @@ class Comparison:
     def save(self, path: Any) -> list[Path]:
         """Write the figure, and any metrics beside it as CSV. Return the paths written.
 
+        Without metrics, a CSV file that an earlier comparison wrote there is deleted.
+
         Args:
             path: Its suffix selects the format: pdf, svg or png.
         """
@@ -74,9 +79,12 @@ class Comparison:
         content = panels.encode_figure(self.plot_figure(), paths[0].suffix[1:].lower())
         with files.translate_write_errors(paths[0]), files.write_atomically(paths[0]) as temporary:
             temporary.write_bytes(content)
-        if self.metrics:
-            rows = [{key: _round_cell(row[key]) for key in row} for row in self.metrics]
-            files.write_text(paths[1], format_csv(rows))
+            # Before the figure is renamed, so that a failure leaves the old figure and table.
+            if self.metrics:
+                rows = [{key: _round_cell(row[key]) for key in row} for row in self.metrics]
+                files.write_text(paths[1], format_csv(rows))
+            else:
+                _delete_stale_table(paths[0].with_suffix(".csv"))
         return paths
 
 
@@ -87,6 +95,17 @@ def check_output_paths(path: Path, sources: Iterable[Path], *, has_metrics: bool
         return [path]
     files.require_own_output(path.with_suffix(".csv"), CSV_MARKER)
     return [path, path.with_suffix(".csv")]
+
+
+def _delete_stale_table(path: Path) -> None:
+    """Delete `path` if it is a regular file whose first line is exactly the header of `save`."""
+    if path.is_symlink() or not path.is_file() or not os.access(path, os.R_OK):
+        return
+    with path.open("rb") as file:
+        header = file.readline(len(CSV_MARKER) + 2).rstrip(b"\r\n")
+    if header == CSV_MARKER:
+        path.unlink()
+        logger.warning("Deleted %s, which held the metrics of an earlier figure", path)
 
 
 def _round_cell(value: object) -> object:
