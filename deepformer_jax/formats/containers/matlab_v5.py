@@ -188,33 +188,44 @@ def _parse_matrix(matrix: _Element, byte_order: str, quota: Quota) -> Array | Gr
         quota.reserve_elements(max(count, len(text.data) // 2))
         return _parse_text(text, header.shape[0], byte_order)
 
-    def index_children(child_count: int, offset: int) -> Callable[[int], Any]:
-        """Return a parser of the arrays from `offset` on, by index. Only offsets are stored."""
-        data = matrix.data[offset:]
-        children = itertools.islice(_iterate_elements(data, byte_order), child_count)
-        offsets = array.array("q", [0])
-        offsets.extend(child.end_offset for child in children)
-        return lambda index: _parse_matrix(
-            next(_iterate_elements(data[offsets[index] :], byte_order)), byte_order, quota
-        )
-
     if header.array_class == CELL_CLASS:
-        quota.reserve_elements(count)
-        return create_numbered_group(count, index_children(count, header.end_offset))
+        cells = _index_arrays(matrix.data[header.end_offset :], count, byte_order, quota)
+        return create_numbered_group(count, cells)
     (name_length,) = struct.unpack(f"{byte_order}I", next(elements).data)
     names = next(elements)
     starts = range(0, len(names.data), name_length or 1)
-    quota.reserve_elements(count * max(len(starts), 1))
+    quota.reserve_elements(0 if starts else count)
+    parse_field = _index_arrays(
+        matrix.data[names.end_offset :], count * len(starts), byte_order, quota
+    )
     fields = {
         str(names.data[start : start + name_length], "latin1").partition("\0")[0]: index
         for index, start in enumerate(starts)
     }
-    parse_field = index_children(count * len(starts), names.end_offset)
 
     def load_record(index: int) -> Group:
         return Group(fields.keys(), lambda name: parse_field(index * len(starts) + fields[name]))
 
     return load_record(0) if count == 1 else create_numbered_group(count, load_record)
+
+
+def _index_arrays(
+    data: memoryview, count: int, byte_order: str, quota: Quota
+) -> Callable[[int], Any]:
+    """Return a parser of `count` consecutive arrays by index, which scans only up to that index."""
+    quota.reserve_elements(count)
+    if count * TAG_BYTES > len(data):
+        raise ValueError(f"a cell or struct declares {count} arrays in {len(data)} bytes")
+    offsets = array.array("q", [0])
+
+    def parse_array(index: int) -> Any:
+        start, missing_count = offsets[-1], max(index + 1 - len(offsets), 0)
+        skipped = itertools.islice(_iterate_elements(data[start:], byte_order), missing_count)
+        offsets.extend(start + element.end_offset for element in skipped)
+        element = next(_iterate_elements(data[offsets[index] :], byte_order))
+        return _parse_matrix(element, byte_order, quota)
+
+    return parse_array
 
 
 def _parse_numbers(element: _Element, shape: tuple[int, ...], byte_order: str) -> np.ndarray:
