@@ -5,6 +5,7 @@ from .acquisition.subsampling import Subsampling
 from .core.beamformers.coherence import coherence_factor, short_lag_spatial_coherence
 from .core.beamformers.das import delay_and_sum, delay_multiply_and_sum
 from .core.beamformers.minimum_variance import minimum_variance
+from .core.beamformers.traits import declare_traits
 from .core.delays.delayed_channels import DelayedChannels
 from .core.doppler import estimate_doppler, filter_clutter_polynomial, filter_clutter_svd
 from .core.losses import ms_ssim
@@ -26,15 +27,16 @@ from .imaging.export import export_reconstructor
 from .imaging.image_formation import form_image, to_bmode
 from .imaging.output import save_images
 from .imaging.output.doppler import save_doppler
-from .imaging.reconstructor import Image, Reconstructor
+from .imaging.pipeline import Image
+from .imaging.reconstructor import Reconstructor
 from .imaging.stream import Images, Stream, reconstruct
 from .models.architecture import Architecture
+from .models.loading import load_model
 from .models.weights import save_model
 from .workflows.comparison import compare
 from .workflows.config import load_config
 from .workflows.dataset_building import build_dataset
 from .workflows.evaluation import evaluate_runs
-from .workflows.loading import load_model
 from .workflows.training import train_model
 
 __all__ = [
@@ -65,6 +67,7 @@ __all__ = [
     "compute_fwhm",
     "compute_gcnr",
     "compute_speckle_snr",
+    "declare_traits",
     "delay_and_sum",
     "delay_multiply_and_sum",
     "doppler",

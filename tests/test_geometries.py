@@ -10,7 +10,7 @@ import pytest
 import deepformer_jax as df
 from deepformer_jax.acquisition.default_grid import create_default_grid
 from deepformer_jax.imaging.output.scan_conversion import ScanConverter
-from deepformer_jax.models import shipped
+from deepformer_jax.models import SHIPPED_NAMES
 from tests import pymust_scans
 from tests.pymust_scans import (
     DESIGNS,
@@ -47,7 +47,7 @@ def test_points_land_within_half_a_wavelength(tmp_path, name, write):
     [("mv", "convex"), ("dmas", "diverging"), ("builtin", "phased"), ("declutter", "convex")],
 )
 def test_every_method_locates_points(tmp_path, name, method):
-    choice = {"model": df.load_model(method)} if method in shipped.NAMES else {"method": method}
+    choice = {"model": df.load_model(method)} if method in SHIPPED_NAMES else {"method": method}
     recording = df.open_recording(write_zea(tmp_path, simulate_scan(name))[0])
     assert_points_land(df.reconstruct(recording, **choice), simulate_scan(name).points_m)
 

@@ -1,5 +1,7 @@
 """The pixels that an acquisition is imaged on, unless the user gives a grid."""
 
+import dataclasses
+
 import numpy as np
 from jaxtyping import Float, Int
 from pydantic import Field
@@ -22,7 +24,7 @@ class GridConfig(Settings):
     start_m: float | None = Field(None, ge=0, lt=1, description="Default: the first sample's depth")
     stop_m: float | None = Field(None, gt=0, lt=1, description="Default: the last sample's depth")
     depths: int | None = Field(None, ge=2, description="Default: four a wavelength")
-    lines_per_transmit: int = Field(1, ge=1, le=64, description="Or, without a focus, per element")
+    lines_per_transmit: int | None = Field(None, ge=1, le=64, description="Or per element")
     sector_deg: float | None = Field(
         None, ge=0, le=170, description="The field of view of unfocused waves from a flat probe"
     )
@@ -46,7 +48,7 @@ def create_default_grid(acquisition: Acquisition, config: GridConfig | None = No
         angle_rad = probe.compute_normal_rad(x_m)
 
     arc_m = probe.compute_arc_m(x_m)
-    steps = config.lines_per_transmit * _count_line_steps(
+    steps = (config.lines_per_transmit or 1) * _count_line_steps(
         np.diff(compute_scan_position_m(arc_m, angle_rad))
     )
     line_indices = np.append(0, np.cumsum(steps))
@@ -56,6 +58,22 @@ def create_default_grid(acquisition: Acquisition, config: GridConfig | None = No
     )
     x_m = probe.compute_x_m(arc_m)
     return Grid(x_m, probe.compute_z_m(x_m), angle_rad, depth_m)
+
+
+def select_depth_range(grid: Grid, acquisition: Acquisition, start_m: float, stop_m: float) -> Grid:
+    """Crop or extend evenly spaced depths to that range, as far as it was recorded."""
+    first_m, last_m = acquisition.depth_range_m
+    limits_m = np.array([max(start_m, first_m, 0), min(stop_m, last_m)])
+    start, stop = (limits_m - grid.depth_m[0]) / grid.depth_step_m
+    first_index, last_index = np.ceil(start - 1e-6), np.floor(stop + 1e-6)
+    if last_index <= first_index or stop_m >= 1:
+        raise InputError(
+            f"the depth range, {start_m:g} to {stop_m:g} m, must be in metres and overlap "
+            f"the recorded {max(first_m, 0):.3g} to {last_m:.3g} m"
+        )
+    check_pixel_count((int(last_index - first_index) + 1, grid.shape[1]))
+    offsets_m = grid.depth_step_m * np.arange(first_index, last_index + 1)
+    return dataclasses.replace(grid, depth_m=np.maximum(grid.depth_m[0] + offsets_m, 0))
 
 
 def select_line_origins_m(acquisition: Acquisition) -> PerLine:

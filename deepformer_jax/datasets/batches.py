@@ -116,19 +116,12 @@ class Pairs:
         ]
 
     def _compute_pair(self, index: int, subsampling: Subsampling) -> Pair:
-        acquired = self._dataset.acquire_frame(self._split, index, subsampling)
+        pipeline, frame, level = self._dataset.acquire_frame(self._split, index, subsampling)
         target = self._dataset.read_target(self._split, index)
-        frame = NetworkInput(
-            acquired.plan,
-            acquired.prepare_channel_data(),
-            acquired.reference_level,
-            execute_eagerly,
-        )
+        inputs = NetworkInput(pipeline.plan, pipeline.prepare_frame(frame), level, execute_eagerly)
         return Pair(
-            self._architecture.extract_features(self._spec, frame),
-            np.asarray(
-                to_bmode(target, acquired.reference_level, self._spec.recipe.dynamic_range_db)
-            ),
+            self._architecture.extract_features(self._spec, inputs),
+            np.asarray(to_bmode(target, level, self._spec.recipe.dynamic_range_db)),
         )
 
     def iterate_batches(

@@ -11,34 +11,23 @@ import tensorflow_datasets as tfds
 from deepformer_jax._utils.errors import InputError
 from deepformer_jax.acquisition import Frame
 from deepformer_jax.acquisition.subsampling import Subsampling
-from deepformer_jax.core.delays.plan import Plan, create_plan
-from deepformer_jax.core.signal.channel_data import ChannelData, prepare_channel_data
+from deepformer_jax.core.delays.plan import Plan
 from deepformer_jax.datasets import example
 from deepformer_jax.datasets.identity import hash_samples
 from deepformer_jax.datasets.manifest import FORMAT_VERSION, Manifest
 from deepformer_jax.datasets.split import FrameId
 from deepformer_jax.datasets.targets import Envelope
-from deepformer_jax.imaging.executors import execute_eagerly
-from deepformer_jax.imaging.reference_level import (
-    measure_amplitude,
-    measure_peaks,
-    select_strongest,
-)
+from deepformer_jax.imaging.options import Options
+from deepformer_jax.imaging.pipeline import Pipeline, create_pipeline
+from deepformer_jax.imaging.reference_level import measure_recording
 
 
 class AcquiredFrame(NamedTuple):
-    """A sub-sampled frame with its beamforming plan and reference level."""
+    """A frame, with the pipeline that sub-samples it and its reference level."""
 
-    plan: Plan
+    pipeline: Pipeline
     frame: Frame
     reference_level: float
-
-    def prepare_channel_data(self) -> ChannelData:
-        return prepare_channel_data(self.frame, self.plan.geometry, execute_eagerly)
-
-    def measure_peak(self) -> float:
-        """Return the reference level of this frame alone."""
-        return float(measure_peaks(self.plan, self.prepare_channel_data(), execute_eagerly).max())
 
 
 class Dataset:
@@ -59,7 +48,7 @@ class Dataset:
             for index, frame in enumerate(frames):
                 self._indices_by_recording[split, frame.digest].append(index)
         self._reference_levels: dict[tuple[str, str, Subsampling], float] = {}
-        self._plans: dict[tuple[str, Subsampling], Plan] = {}
+        self._pipelines: dict[tuple[str, Subsampling], Pipeline] = {}
         self.read_example = functools.lru_cache(maxsize=2)(self._decode_example)
 
     def _decode_example(self, split: str, index: int) -> example.Example:
@@ -91,12 +80,17 @@ class Dataset:
     def read_target(self, split: str, index: int) -> Envelope:
         return self.read_example(split, index).target
 
-    def get_plan(self, split: str, index: int, subsampling: Subsampling) -> Plan:
+    def get_pipeline(self, split: str, index: int, subsampling: Subsampling) -> Pipeline:
+        """Return the pipeline of DAS, on the frame's stored grid."""
         key = self.manifest.geometry_of[self.splits[split][index].digest], subsampling
-        if key not in self._plans:
+        if key not in self._pipelines:
             _, acquisition, grid, _ = self.read_example(split, index)
-            self._plans[key] = create_plan(acquisition, self.manifest.recipe, subsampling, grid)
-        return self._plans[key]
+            options = Options(recipe=self.manifest.recipe)
+            self._pipelines[key] = create_pipeline(acquisition, options, subsampling, grid)
+        return self._pipelines[key]
+
+    def get_plan(self, split: str, index: int, subsampling: Subsampling) -> Plan:
+        return self.get_pipeline(split, index, subsampling).plan
 
     def list_plans(self, split: str, subsampling: Subsampling) -> list[Plan]:
         """Return one plan for each distinct acquisition in `split`."""
@@ -104,24 +98,17 @@ class Dataset:
         return list(dict.fromkeys(self.get_plan(split, index, subsampling) for index in indices))
 
     def acquire_frame(self, split: str, index: int, subsampling: Subsampling) -> AcquiredFrame:
-        """Return frame `index` of `split`, sub-sampled.
-
-        The reference level is measured on the recording's frames in `split` only.
-        """
-        plan, frame_id = self.get_plan(split, index, subsampling), self.splits[split][index]
-
-        def read_frame(index: int) -> Frame:
-            return plan.subsample_frame(self.read_example(split, index).raw)
-
-        if (key := (split, frame_id.digest, subsampling)) not in self._reference_levels:
-            indices = self._indices_by_recording[split, frame_id.digest]
-            strongest_indices = select_strongest(
-                [measure_amplitude(read_frame(i)) for i in indices]
+        """Return frame `index` of `split`, at the level of its recording's frames in `split`."""
+        pipeline = self.get_pipeline(split, index, subsampling)
+        digest = self.splits[split][index].digest
+        if (key := (split, digest, subsampling)) not in self._reference_levels:
+            indices = self._indices_by_recording[split, digest]
+            levels, _ = measure_recording(
+                len(indices),
+                lambda rank: self.read_example(split, indices[rank]).raw,
+                lambda frame: pipeline.measure_levels(pipeline.prepare_frame(frame)),
             )
-            peaks = [
-                AcquiredFrame(plan, read_frame(indices[i]), 1.0).measure_peak()
-                for i in strongest_indices
-            ]
             # All-zero frames have a peak of 0, and are black at any reference level.
-            self._reference_levels[key] = max(peaks) or 1.0
-        return AcquiredFrame(plan, read_frame(index), self._reference_levels[key])
+            self._reference_levels[key] = levels.reference or 1.0
+        frame = self.read_example(split, index).raw
+        return AcquiredFrame(pipeline, frame, self._reference_levels[key])

@@ -10,7 +10,7 @@ from deepformer_jax._utils.settings import Settings
 from deepformer_jax.acquisition import Acquisition, Recording
 from deepformer_jax.acquisition.default_grid import create_default_grid, select_line_origins_m
 from deepformer_jax.acquisition.firing import has_ideal_delays
-from deepformer_jax.core.recipe import Recipe
+from deepformer_jax.core.recipe import Recipe, ResolvedRecipe
 from deepformer_jax.core.signal.demodulation import plan_demodulation
 from deepformer_jax.datasets import example
 from deepformer_jax.datasets.sources import Source, hash_text
@@ -40,7 +40,7 @@ class Manifest(Settings):
     """The contents of a dataset, stored as TFDS metadata. Its digest names the build."""
 
     format_version: str = FORMAT_VERSION
-    recipe: Recipe
+    recipe: ResolvedRecipe
     simulated: bool
     splits: Splits
     geometry_of: dict[str, str]
@@ -65,7 +65,7 @@ class Manifest(Settings):
             source.digest: source.recording for source in sources if source.digest in used_digests
         }
         manifest = cls(
-            recipe=recipe,
+            recipe=recipe.resolve(),
             simulated=not any(recording.files for recording in recordings.values()),
             splits=splits,
             geometry_of={

@@ -15,8 +15,7 @@ from deepformer_jax.acquisition import Recording
 from deepformer_jax.acquisition.default_grid import create_default_grid
 from deepformer_jax.datasets import layout
 from deepformer_jax.datasets.identity import hash_samples, normalize_name
-from deepformer_jax.imaging.adjustment import adjust
-from deepformer_jax.imaging.options import Adjustments
+from deepformer_jax.imaging.adjustment import Adjustments, adjust
 from deepformer_jax.simulation import cohort as simulation
 from deepformer_jax.simulation.anatomy import Anatomy, Side, View
 

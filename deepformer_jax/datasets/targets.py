@@ -13,14 +13,12 @@ from deepformer_jax._utils.plugins import CUSTOM, load_plugin
 from deepformer_jax.acquisition import Acquisition, Frame, Recording
 from deepformer_jax.acquisition.default_grid import GridConfig
 from deepformer_jax.acquisition.grid import Grid
-from deepformer_jax.core.beamformers import resolve_method
-from deepformer_jax.core.beamformers.retrospective import F_NUMBER, beamform_retrospectively
+from deepformer_jax.core.beamformers.retrospective import F_NUMBER
 from deepformer_jax.core.delays.focusing import compute_reference_amplitude
-from deepformer_jax.core.delays.plan import create_plan
 from deepformer_jax.core.recipe import Recipe
-from deepformer_jax.core.signal.channel_data import prepare_channel_data
 from deepformer_jax.imaging.autofocus.focus_quality import scale_grid
-from deepformer_jax.imaging.executors import execute_eagerly
+from deepformer_jax.imaging.options import Options
+from deepformer_jax.imaging.pipeline import create_pipeline
 
 Envelope = Float[np.ndarray, "depth line"]
 Target = Callable[[Frame, Acquisition, Grid], Any]
@@ -62,13 +60,15 @@ class CleanTarget:
         ratio = clean.acquisition.sound_speed_m_s / acquisition.sound_speed_m_s
         true_grid = scale_grid(grid, acquisition.probe, ratio)
         is_sector = grid.scan == "sector" and not acquisition.probe.is_convex
-        recipe = Recipe(grid=GridConfig(sector_deg=90 if is_sector else 0), f_number=F_NUMBER)
-        plan = create_plan(clean.acquisition, recipe, grid=true_grid, mask_faulty_channels=False)
-        data = prepare_channel_data(clean[index], plan.geometry, execute_eagerly)
-        image = beamform_retrospectively(data, plan.geometry, execute_eagerly)
-        geometry = create_plan(acquisition, self.recipe, grid=grid).geometry
+        recipe = Recipe(grid=GridConfig(sector_deg=90 if is_sector else 0))
+        options = Options(method="rdas", recipe=recipe, grid=true_grid, mask_faulty_channels=False)
+        pipeline = create_pipeline(clean.acquisition, options)
+        image = pipeline.beamform(pipeline.prepare_frame(clean[index]))
+        geometry = create_pipeline(
+            acquisition, Options(recipe=self.recipe, grid=grid)
+        ).plan.geometry
         gain = compute_reference_amplitude(geometry, grid.depth_m)
-        gain /= compute_reference_amplitude(plan.geometry, true_grid.depth_m)
+        gain /= compute_reference_amplitude(pipeline.plan.geometry, true_grid.depth_m)
         return image * (gain * _compute_speckle_gain(acquisition, grid.depth_m))[:, None]
 
 
@@ -111,6 +111,6 @@ def compute_target(
 def _beamform_all_transmits(
     recipe: Recipe, frame: Frame, acquisition: Acquisition, grid: Grid
 ) -> Any:
-    plan = create_plan(acquisition, recipe, grid=grid)
-    data = prepare_channel_data(plan.subsample_frame(frame), plan.geometry, execute_eagerly)
-    return resolve_method(recipe.target, recipe).form_image(data, plan.geometry, execute_eagerly)
+    options = Options(method=recipe.target, recipe=recipe.resolve(), grid=grid)
+    pipeline = create_pipeline(acquisition, options)
+    return pipeline.beamform(pipeline.prepare_frame(frame))

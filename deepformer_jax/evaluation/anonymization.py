@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from deepformer_jax.datasets.identity import UNLABELLED, normalize_name
 from deepformer_jax.datasets.split import FrameId, get_subject_keys
-from deepformer_jax.models import shipped
+from deepformer_jax.models import SHIPPED_NAMES
 from deepformer_jax.simulation.anatomy import Anatomy
 
 REDACTED = "redacted"
@@ -54,7 +54,7 @@ def redact_paths(config: Mapping[str, Any]) -> dict[str, Any]:
     """Return a copy of a run's stored config with each path replaced by `REDACTED`."""
     data, train = dict(config["data"]), dict(config["train"])
     for section, key in ((data, "path"), (data, "cache_dir"), (train, "start_from")):
-        if section.get(key) not in (None, *shipped.NAMES):
+        if section.get(key) not in (None, *SHIPPED_NAMES):
             section[key] = REDACTED
     return {**config, "data": data, "train": train}
 
@@ -63,5 +63,5 @@ def may_name_subject(config: Mapping[str, Any]) -> bool:
     """Return whether the run may have used recordings, so that its name may identify a subject."""
     return bool(config["data"]["path"]) or config["train"]["start_from"] not in (
         None,
-        *shipped.NAMES,
+        *SHIPPED_NAMES,
     )

@@ -28,7 +28,8 @@ def plot_comparison(
     acquired = {
         method: dataset.acquire_frame("test", index, method.subsampling) for method in scores
     }
-    plan, _, reference_level = next(iter(acquired.values()))
+    pipeline, _, reference_level = next(iter(acquired.values()))
+    plan = pipeline.plan
     create_panel = functools.partial(
         panels.create_decibel_panel,
         grid=plan.get_line_grid(),

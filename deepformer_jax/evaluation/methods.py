@@ -7,14 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from deepformer_jax.acquisition.subsampling import Subsampling
-from deepformer_jax.core.beamformers import resolve_method, retrospective
-from deepformer_jax.core.delays.plan import Plan, create_plan
 from deepformer_jax.core.display import to_bmode, to_envelope
+from deepformer_jax.core.recipe import Recipe
 from deepformer_jax.datasets.dataset import AcquiredFrame, Dataset
 from deepformer_jax.datasets.split import FrameId
 from deepformer_jax.datasets.targets import CLEAN, Envelope
-from deepformer_jax.imaging.executors import execute_eagerly
-from deepformer_jax.imaging.interpolation import beamform_and_interpolate
+from deepformer_jax.imaging.pipeline import Pipeline
 from deepformer_jax.models.model import Model
 from deepformer_jax.training.checkpoints import Validation
 
@@ -82,7 +80,7 @@ def create_network_methods(
             if plan.subsampling != plans[trained_subsampling].subsampling
             and not model.find_mismatches(plan)
         ]
-        envelope = functools.partial(_apply_model, model)
+        envelope = functools.partial(_form_envelope, model)
         return {
             subsampling: EvaluatedMethod("model", subsampling, envelope, run.name)
             for subsampling in [trained_subsampling, *supported_subsamplings]
@@ -107,23 +105,20 @@ def create_network_methods(
 def create_baseline_methods(subsamplings: Iterable[Subsampling]) -> list[EvaluatedMethod]:
     """Return the classical methods at each sub-sampling, and then fully sampled."""
     full_methods = {
-        method: EvaluatedMethod(method, FULL, functools.partial(_beamform_multiline, method))
+        method: EvaluatedMethod(method, FULL, functools.partial(_form_envelope, method))
         for method in BASELINES
     }
     subsampled = [
         EvaluatedMethod(
             f"{method}_{name}",
             subsampling,
-            functools.partial(form_envelope, method),
+            functools.partial(_form_envelope, method, interpolate=name == "interpolated"),
             None,
             full_method,
         )
         for subsampling in dict.fromkeys(subsamplings)
         for method, full_method in reversed(full_methods.items())
-        for name, form_envelope in (
-            ("multiline", _beamform_multiline),
-            ("interpolated", _beamform_interpolated),
-        )
+        for name in ("multiline", "interpolated")
         if name == "multiline" or method in INTERPOLATED_BASELINES
     ]
     return [*subsampled, *reversed(full_methods.values())]
@@ -148,28 +143,19 @@ def create_mean_image_method(dataset: Dataset, subsampling: Subsampling) -> Eval
     return EvaluatedMethod("mean_training_image", subsampling, compute_envelope)
 
 
-def _apply_model(model: Model, acquired: AcquiredFrame) -> Envelope:
-    data = acquired.prepare_channel_data()
-    return np.abs(model.form_image(acquired.plan, data, acquired.reference_level, execute_eagerly))
+def _form_envelope(
+    method: str | Model, acquired: AcquiredFrame, *, interpolate: bool = False
+) -> Envelope:
+    pipeline = _replace_method(acquired.pipeline, method, interpolate)
+    data = pipeline.prepare_frame(acquired.frame)
+    image = np.asarray(pipeline.beamform(data, acquired.reference_level))
+    return image if pipeline.traits.output == "coherence" else np.abs(image)
 
 
-def _beamform_multiline(method: str, acquired: AcquiredFrame) -> Envelope:
-    plan, data = acquired.plan, acquired.prepare_channel_data()
-    resolved = resolve_method(method, plan.recipe)
-    if method == "rdas" and plan.recipe.target != "rdas":
-        plan = _plan_retrospective(plan)
-    image = np.asarray(resolved.form_image(data, plan.geometry, execute_eagerly))
-    return image if resolved.is_coherence else np.abs(image)
-
-
-@functools.lru_cache(maxsize=8)
-def _plan_retrospective(plan: Plan) -> Plan:
-    """Return `plan` with retrospective DAS's own f-number, whatever the recipe's is."""
-    recipe = plan.recipe.model_copy(update={"f_number": retrospective.F_NUMBER})
-    return create_plan(plan.acquisition, recipe, grid=plan.grid)
-
-
-def _beamform_interpolated(method: str, acquired: AcquiredFrame) -> Envelope:
-    plan, data = acquired.plan, acquired.prepare_channel_data()
-    resolved = resolve_method(method, plan.recipe)
-    return np.asarray(beamform_and_interpolate(resolved, data, plan, execute_eagerly))
+@functools.lru_cache(maxsize=64)
+def _replace_method(pipeline: Pipeline, method: str | Model, interpolate: bool) -> Pipeline:
+    """A model has its own recipe, and so has retrospective DAS unless it is the target."""
+    recipe: Recipe = pipeline.recipe
+    if isinstance(method, Model) or (method == "rdas" and recipe.target != "rdas"):
+        recipe = Recipe(grid=recipe.grid)
+    return pipeline.replace_options(method=method, recipe=recipe, interpolate=interpolate)

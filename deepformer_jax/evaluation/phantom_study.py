@@ -1,5 +1,6 @@
 """Contrast, resolution and speckle of each method, on simulated point and cyst phantoms."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,14 +10,13 @@ from deepformer_jax.acquisition import Frame
 from deepformer_jax.acquisition.default_grid import create_default_grid
 from deepformer_jax.acquisition.grid import Grid
 from deepformer_jax.core import metrics as quality
-from deepformer_jax.core.delays.plan import create_plan
 from deepformer_jax.core.recipe import Recipe
 from deepformer_jax.datasets.dataset import AcquiredFrame
 from deepformer_jax.datasets.targets import Envelope
 from deepformer_jax.evaluation.methods import EvaluatedMethod, TrainedRun
 from deepformer_jax.evaluation.scoring import describe_method
-from deepformer_jax.imaging.layout import LayoutSelector
 from deepformer_jax.imaging.options import Options
+from deepformer_jax.imaging.pipeline import create_pipeline
 from deepformer_jax.simulation import phantoms
 from deepformer_jax.simulation.scan import simulate
 from deepformer_jax.simulation.scanner import Scanner
@@ -47,24 +47,21 @@ def measure_phantoms(
     models = {run.name: run.model for run in runs}
 
     def measure_method(method: EvaluatedMethod) -> dict[str, Any]:
-        plan = create_plan(acquisition, recipe, method.subsampling)
+        pipeline = create_pipeline(acquisition, Options(recipe=recipe), method.subsampling)
         if method.run:
-            selector = LayoutSelector(acquisition, recipe, Options(), models[method.run])
-            lines_per_transmit = selector.refine_lines(
-                method.subsampling, recipe.grid.lines_per_transmit, 1e-3
-            )
-            fine_grid = selector.create_grid(lines_per_transmit)
+            display = Recipe(grid=recipe.grid.model_dump(exclude={"lines_per_transmit"}))
+            learned = pipeline.replace_options(model=models[method.run], recipe=display)
+            fine_grid = learned.refine_lines(1e-3).plan.get_line_grid()
         else:
             fine_grid = _create_point_grid(scanner, recipe)
 
         def form_envelope(frame: Frame, image_grid: Grid) -> Envelope:
-            frame = plan.subsample_frame(frame)
-            reference_level = AcquiredFrame(plan, frame, 1.0).measure_peak()
-            image_plan = create_plan(acquisition, recipe, method.subsampling, image_grid)
-            return method.compute_envelope(AcquiredFrame(image_plan, frame, reference_level))
+            level = float(pipeline.measure_levels(pipeline.prepare_frame(frame)).reference)
+            on_grid = dataclasses.replace(pipeline, stored_grid=image_grid)
+            return method.compute_envelope(AcquiredFrame(on_grid, frame, level))
 
         return {
-            **describe_method(method, create_plan(acquisition, recipe)),
+            **describe_method(method, create_pipeline(acquisition, Options(recipe=recipe)).plan),
             **_measure_cyst(form_envelope(cyst, grid), grid, scanner),
             **_measure_points(form_envelope(points, fine_grid), fine_grid, scanner),
             "line_step_m": float(np.median(fine_grid.line_step_m)),

@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
+from pydantic import Field
 
-from deepformer_jax._utils import yaml_settings
 from deepformer_jax._utils.errors import InputError, add_error_context, require_type
+from deepformer_jax._utils.settings import Settings
 from deepformer_jax.acquisition import Recording, Transmits
 from deepformer_jax.acquisition.firing import compute_element_paths_m
 from deepformer_jax.acquisition.pass_band import change_pass_band
@@ -25,9 +26,20 @@ from deepformer_jax.core.signal.demodulation import (
 from deepformer_jax.formats.common import TRANSMIT_F_NUMBER
 from deepformer_jax.imaging.autofocus import aberration
 from deepformer_jax.imaging.autofocus.sound_speed import estimate_sound_speed_m_s
-from deepformer_jax.imaging.options import Adjustments
 
 SELECTION_KEYS = {"transmits", "channels", "angles_deg"}
+
+
+class Adjustments(Settings):
+    """A config's `data.adjust`: the arguments of `adjust` that a dataset's digest reflects."""
+
+    sound_speed_m_s: float | Literal["auto"] | None = None
+    time_offset_s: float = Field(0.0, gt=-1e-3, lt=1e-3)
+    scan_lines_focus_m: float | None = Field(None, gt=0, lt=1)
+    transmits: tuple[int, ...] | None = None
+    pass_band_hz: tuple[float, float] | None = None
+    channels: tuple[int, ...] | None = None
+    angles_deg: tuple[float, ...] | None = None
 
 
 def adjust(
@@ -56,9 +68,14 @@ def adjust(
         channels: The indices of the channels to keep.
         angles_deg: The steering angles of the transmits to keep, in place of `transmits`.
     """
-    arguments = locals()
-    changes = yaml_settings.validate(
-        Adjustments, {key: arguments[key] for key in Adjustments.model_fields}
+    changes = Adjustments(
+        sound_speed_m_s=sound_speed_m_s,
+        time_offset_s=time_offset_s,
+        scan_lines_focus_m=scan_lines_focus_m,
+        transmits=transmits,
+        pass_band_hz=pass_band_hz,
+        channels=channels,
+        angles_deg=angles_deg,
     )
     require_type("recording", recording, Recording)
     with add_error_context(recording.name):

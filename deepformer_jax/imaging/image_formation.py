@@ -1,8 +1,7 @@
 """`form_image`: one frame to one image, as a pure function."""
 
 import dataclasses
-import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,26 +13,21 @@ from deepformer_jax.acquisition import Acquisition, AnyFrame
 from deepformer_jax.acquisition.grid import Grid, PixelGrid
 from deepformer_jax.acquisition.refraction import change_sound_speed, refract_waves
 from deepformer_jax.core import display
-from deepformer_jax.core.beamformers import Beamformer, resolve_method
+from deepformer_jax.core.beamformers.method import Beamformer
 from deepformer_jax.core.delays.apodization import Window
 from deepformer_jax.core.delays.geometry import Elements, Propagation
-from deepformer_jax.core.delays.plan import Plan, create_plan
+from deepformer_jax.core.delays.plan import Plan
 from deepformer_jax.core.execution import execute_on_any_platform
 from deepformer_jax.core.recipe import Recipe
-from deepformer_jax.core.signal.channel_data import prepare_channel_data
-from deepformer_jax.imaging.layout import LayoutSelector
-from deepformer_jax.imaging.options import Options
-from deepformer_jax.imaging.reference_level import measure_peaks
-
-if TYPE_CHECKING:
-    from deepformer_jax.models.model import Model
+from deepformer_jax.imaging.options import ModelSource, Options
+from deepformer_jax.imaging.pipeline import create_pipeline
 
 
 def form_image(
     frame: AnyFrame,
     acquisition: Acquisition,
     *,
-    method: "str | Beamformer | Model" = "das",
+    method: Beamformer | ModelSource = "das",
     grid: Grid | PixelGrid | None = None,
     apodization: str | Window = "rectangular",
     sound_speed_m_s: Any = None,
@@ -52,7 +46,8 @@ def form_image(
         frame: (transmit, channel, sample) RF or IQ samples.
         acquisition: How they were recorded.
         method: `das`, `rdas`, `dmas`, `mv`, `cf`, `slsc`, a function of `DelayedChannels`, or a
-            model. One that does not support all transmits uses the sub-sampling of its training.
+            model, its name or its path. A model that does not support all transmits uses the
+            sub-sampling of its training.
         grid: The pixels. Default: a line for each focused transmit, or else for each element.
         apodization: `rectangular`, `hann`, `tukey`, or a function from an element's offset within
             the receive aperture, −1 to 1, to its weight.
@@ -62,42 +57,25 @@ def form_image(
         recipe: The f-number, MV's settings and the default grid's.
         mask_faulty_channels: Whether to leave out dead, noisy and saturated channels.
     """
-    require_type("acquisition", acquisition, Acquisition)
-    require_type("grid", grid, Grid, PixelGrid, optional=True)
-    require_type("recipe", recipe, Recipe, optional=True)
-    require_type("mask_faulty_channels", mask_faulty_channels, bool)
-    acquisition.check_frame(frame)
-    model: Any = method if hasattr(method, "architecture") else None
-    recipe = model.merge_recipe(recipe) if model else recipe or Recipe()
-    classical = None if model else resolve_method(method, recipe)  # type: ignore[arg-type]
-    if classical:
-        classical.check_options(apodization)
-        recipe = classical.adapt_recipe(recipe)
-    create = functools.partial(
-        create_plan,
-        acquisition,
-        recipe,
+    options = Options(
+        method=method,
+        grid=grid,
         apodization=apodization,
+        recipe=recipe,
         mask_faulty_channels=mask_faulty_channels,
     )
-    plan = create(grid=grid)
-    if model and grid is None and model.find_mismatches(plan):
-        selector = LayoutSelector(acquisition, recipe, Options(), model)
-        subsampling, line_count = selector.select_subsampling(None)
-        plan = create(subsampling, selector.create_grid(line_count))
+    pipeline, executor = create_pipeline(acquisition, options), execute_on_any_platform
+    if mismatches := pipeline.find_mismatches():
+        raise InputError(f"the model does not support this acquisition: {'; '.join(mismatches)}")
     changes = (sound_speed_m_s, element_positions_m, element_delays_s)
     if any(change is not None for change in changes):
-        geometry = dataclasses.replace(plan.geometry, actual=_change_propagation(plan, *changes))
-        plan = dataclasses.replace(plan, geometry=geometry)
-
-    executor = execute_on_any_platform
-    data = prepare_channel_data(plan.subsample_frame(frame), plan.geometry, executor)
-    if classical:
-        return classical.form_image(data, plan.geometry, executor)
-    if mismatches := model.find_mismatches(plan):
-        raise InputError(f"the model does not support this acquisition: {'; '.join(mismatches)}")
-    peak = measure_peaks(plan, data, executor).max()
-    return model.form_image(plan, data, jnp.where(peak > 0, peak, 1), executor)
+        propagation = _change_propagation(pipeline.plan, *changes)
+        pipeline = dataclasses.replace(pipeline, propagation=propagation)
+    data = pipeline.prepare_frame(frame, executor)
+    if not pipeline.method.is_learned:
+        return pipeline.beamform(data, executor=executor)
+    peak = pipeline.measure_levels(data, executor).reference
+    return pipeline.beamform(data, jnp.where(peak > 0, peak, 1), executor)
 
 
 def _change_propagation(plan: Plan, speed_m_s: Any, positions_m: Any, delays_s: Any) -> Propagation:

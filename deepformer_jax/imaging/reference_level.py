@@ -1,8 +1,8 @@
 """The level that is shown as white: measured on a whole recording, and tracked in live use."""
 
 import collections
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -31,23 +31,26 @@ NON_FINITE_MESSAGE = "the frame has NaN or infinite samples"
 
 
 class Levels(NamedTuple):
-    reference: float
+    reference: Any
     """The DAS peak, which scales a network's input."""
-    white: float
+    white: Any
     """The DAS peak after the depth gain, which scales the B-mode."""
 
 
-def measure_peaks(plan: Plan, data: ChannelData, executor: Executor) -> Float[Array, "depth 1"]:
-    """Return the peak of DAS on the transmits' own lines at each depth; zero in the ring-down."""
+def measure_levels(
+    plan: Plan, data: ChannelData, depth_gain: Float[np.ndarray, "depth 1"], executor: Executor
+) -> Levels:
+    """Return the peaks of DAS on the transmits' own lines, below the ring-down."""
     depth_m = plan.depth_m[:, :1]
     start_m = min(RING_DOWN_WAVELENGTHS * plan.acquisition.wavelength_m, np.median(depth_m))
-    image = beamform_in_tiles(data, plan.geometry, executor, own_lines_only=True)
-    return _take_row_peaks(image, depth_m >= start_m)
+    image = beamform_in_tiles(data, plan.keep_own_lines().geometry, executor)
+    return _find_peaks(image, depth_m >= start_m, depth_gain)
 
 
 @jax.jit
-def _take_row_peaks(image: Array, mask: Array) -> Array:
-    return jnp.abs(image).max(axis=1, keepdims=True) * mask
+def _find_peaks(image: Array, mask: Array, depth_gain: Array) -> Levels:
+    peaks = jnp.abs(image).max(axis=1, keepdims=True) * mask
+    return Levels(peaks.max(), (peaks * depth_gain).max())
 
 
 def measure_amplitude(frame: AnyFrame) -> float:
@@ -60,9 +63,22 @@ def measure_amplitude(frame: AnyFrame) -> float:
     return float(np.sqrt(variances.real.mean()))
 
 
-def select_strongest(amplitudes: Sequence[float]) -> list[int]:
-    """Return the indices, in order, of the frames that set a recording's level."""
-    return sorted(np.argsort(amplitudes, stable=True)[-MAX_BEAMFORMED_FRAMES:].tolist())
+def measure_recording(
+    frame_count: int,
+    read_frame: Callable[[int], AnyFrame],
+    measure_frame: Callable[[AnyFrame], Levels],
+) -> tuple[Levels, list[float]]:
+    """Return the highest levels of the strongest frames, and every frame's amplitude."""
+    amplitudes, early_levels = [], []
+    for frame in map(read_frame, range(frame_count)):
+        amplitudes.append(measure_amplitude(frame))
+        if frame_count <= MAX_SHORT_FRAMES:
+            early_levels.append(measure_frame(frame))
+    measured = [
+        early_levels[index] if early_levels else measure_frame(read_frame(index))
+        for index in sorted(np.argsort(amplitudes, stable=True)[-MAX_BEAMFORMED_FRAMES:].tolist())
+    ]
+    return Levels(*np.max(measured, axis=0).tolist()), amplitudes
 
 
 class LevelTracker:
@@ -71,27 +87,20 @@ class LevelTracker:
     So the recording's own frames give the same images in any order. A stronger frame raises the
     levels at once. They fall slowly, and only after a long run of much weaker frames.
 
-    `measure_levels` is not stored, because a reference cycle would delay freeing its owner's cache.
+    `measure_frame` is not stored, because a reference cycle would delay freeing its owner's cache.
     """
 
-    def __init__(self, recording: Recording, measure_levels: Callable[[AnyFrame], Levels]) -> None:
-        amplitudes, early_levels = [], []
-        for frame in recording:
-            amplitudes.append(measure_amplitude(frame))
-            if len(recording) <= MAX_SHORT_FRAMES:
-                early_levels.append(measure_levels(frame))
-        measured = [
-            early_levels[index] if early_levels else measure_levels(recording[index])
-            for index in select_strongest(amplitudes)
-        ]
-        self.levels = Levels(*np.max(measured, axis=0).tolist())
+    def __init__(self, recording: Recording, measure_frame: Callable[[AnyFrame], Levels]) -> None:
+        self.levels, amplitudes = measure_recording(
+            len(recording), recording.__getitem__, measure_frame
+        )
         self._recorded_range = min(amplitudes), max(amplitudes)
         self._amplitude = max(amplitudes)
         """The amplitude that `levels` belong to."""
         self._recent = collections.deque([self._amplitude], HOLD_FRAMES)
         self._is_releasing = False
 
-    def update(self, frame: AnyFrame, measure_levels: Callable[[AnyFrame], Levels]) -> Levels:
+    def update(self, frame: AnyFrame, measure_frame: Callable[[AnyFrame], Levels]) -> Levels:
         """Return the levels at which to show `frame`."""
         amplitude = measure_amplitude(frame)
         if not np.isfinite(amplitude):
@@ -99,7 +108,7 @@ class LevelTracker:
         if not amplitude and all(self.levels):
             return self.levels
         if amplitude > AMPLITUDE_TOLERANCE * self._amplitude or not all(self.levels):
-            self.levels = Levels(*np.max([self.levels, measure_levels(frame)], 0).tolist())
+            self.levels = Levels(*np.max([self.levels, measure_frame(frame)], 0).tolist())
             self._amplitude = amplitude
         low, high = self._recorded_range
         is_like_recording = self._amplitude == high and amplitude >= low

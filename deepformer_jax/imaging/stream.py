@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Unpack
 
 import numpy as np
 from jaxtyping import Complex, Float
@@ -13,14 +13,9 @@ from deepformer_jax._utils.progress import Progress, ignore_progress
 from deepformer_jax.acquisition import Acquisition, Recording
 from deepformer_jax.acquisition.grid import Grid, PixelGrid
 from deepformer_jax.acquisition.recording import cache_single_frame
-from deepformer_jax.core.beamformers import Beamformer
-from deepformer_jax.core.delays.apodization import Window
-from deepformer_jax.core.recipe import Recipe
-from deepformer_jax.imaging.reconstructor import Image
-from deepformer_jax.imaging.recording_reconstructor import RecordingReconstructor
-
-if TYPE_CHECKING:
-    from deepformer_jax.models.model import Model
+from deepformer_jax.imaging.options import Keywords, expand_options
+from deepformer_jax.imaging.pipeline import Image
+from deepformer_jax.imaging.reconstructor import Reconstructor
 
 
 class Stream:
@@ -33,32 +28,19 @@ class Stream:
         depth_range_m, depth_gain_db_cm, dynamic_range_db, mask_faulty_channels: As `Reconstructor`.
     """
 
+    @expand_options()
     def __init__(
         self,
         recording: Recording,
         *,
         progress: Progress = ignore_progress,
-        method: str | Beamformer | None = None,
-        model: "Model | None" = None,
-        recipe: Recipe | None = None,
-        grid: Grid | PixelGrid | None = None,
-        apodization: str | Window = "rectangular",
-        keep_every: int | None = None,
-        interpolate: bool = False,
-        lines_per_transmit: int | None = None,
-        depth_range_m: tuple[float, float] | None = None,
-        depth_gain_db_cm: float = 0.0,
-        dynamic_range_db: float | None = None,
-        mask_faulty_channels: bool = True,
+        **options: Unpack[Keywords],
     ) -> None:
-        arguments = {
-            k: v for k, v in locals().items() if k not in ("self", "recording", "progress")
-        }
         require_type("recording", recording, Recording)
         require_type("progress", progress, Callable)
         recording = cache_single_frame(recording)
         self._recording, self._progress = recording, progress
-        self._reconstructor = RecordingReconstructor(recording, **arguments)
+        self._reconstructor = Reconstructor(recording, **options)
         self.grid, self.acquisition = self._reconstructor.grid, recording.acquisition
         self.sources = recording.files
 
@@ -107,22 +89,9 @@ class Images:
         )
 
 
+@expand_options()
 def reconstruct(
-    recording: Recording,
-    *,
-    progress: Progress = ignore_progress,
-    method: str | Beamformer | None = None,
-    model: "Model | None" = None,
-    recipe: Recipe | None = None,
-    grid: Grid | PixelGrid | None = None,
-    apodization: str | Window = "rectangular",
-    keep_every: int | None = None,
-    interpolate: bool = False,
-    lines_per_transmit: int | None = None,
-    depth_range_m: tuple[float, float] | None = None,
-    depth_gain_db_cm: float = 0.0,
-    dynamic_range_db: float | None = None,
-    mask_faulty_channels: bool = True,
+    recording: Recording, *, progress: Progress = ignore_progress, **options: Unpack[Keywords]
 ) -> Images:
     """Beamform every frame.
 
@@ -132,7 +101,7 @@ def reconstruct(
         method, model, recipe, grid, apodization, keep_every, interpolate, lines_per_transmit,
         depth_range_m, depth_gain_db_cm, dynamic_range_db, mask_faulty_channels: As `Reconstructor`.
     """
-    stream = Stream(**locals())
+    stream = Stream(recording, progress=progress, **options)
     envelope, bmode, iq = zip(*stream, strict=True)
     return Images(
         np.stack(envelope),

@@ -1,0 +1,3 @@
+"""Networks and their files. Importing this package does not import Flax."""
+
+SHIPPED_NAMES = ("declutter", "builtin")

@@ -42,7 +42,8 @@ def compute_features(
     """Return the features that `spec.config.features` names."""
     is_zero_filled = spec.config.features == "zero-filled"
     compressor = _Compressor(reference, spec.recipe.dynamic_range_db, spec.channels, is_zero_filled)
-    features = beamform(compressor, data, plan.geometry, executor, own_lines_only=is_zero_filled)
+    geometry = (plan.keep_own_lines() if is_zero_filled else plan).geometry
+    features = beamform(compressor, data, geometry, executor)
     return LineFeatures(
         features, plan.own_lines if is_zero_filled else np.arange(features.shape[1])
     )

@@ -7,10 +7,14 @@ from jaxtyping import Array, Float, Inexact
 
 from deepformer_jax._utils.errors import InputError
 from deepformer_jax.acquisition import Recording
+from deepformer_jax.acquisition.subsampling import Subsampling
+from deepformer_jax.core.beamformers.classical import METHODS
+from deepformer_jax.core.beamformers.method import Method
+from deepformer_jax.core.beamformers.traits import Traits
 from deepformer_jax.core.delays.plan import Plan
 from deepformer_jax.core.display import Level
 from deepformer_jax.core.execution import Executor
-from deepformer_jax.core.recipe import Recipe
+from deepformer_jax.core.recipe import F_NUMBER, Recipe, ResolvedRecipe
 from deepformer_jax.core.signal.channel_data import ChannelData
 from deepformer_jax.models.architecture import (
     Architecture,
@@ -27,7 +31,7 @@ DISPLAY_KEYS = {"grid", "dynamic_range_db"}
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class Model(Method):
     """The result of `load_model`.
 
     Args:
@@ -39,6 +43,15 @@ class Model:
     architecture: Architecture
     spec: ModelSpec
     variables: Variables
+
+    excluded_options = ("apodization", "interpolate")
+    is_learned = True
+
+    @property
+    def traits(self) -> Traits:
+        """Its points are as narrow as its target's."""
+        name = {"mv": "mv", "rdas": "rdas", "clean": "rdas"}.get(self.spec.recipe.target, "das")
+        return METHODS[name].traits
 
     def form_image(
         self, plan: Plan, data: ChannelData, reference: Level, executor: Executor
@@ -52,9 +65,9 @@ class Model:
         whole = features.crop(slice(None), range(line_count))
         return predict_bmode(self.architecture, self.spec, self.variables, whole)
 
-    def merge_recipe(self, recipe: Recipe | None) -> Recipe:
-        """Return the model's recipe, with the keys that `recipe` states."""
-        own, stated = self.spec.recipe, recipe.model_dump(exclude_unset=True) if recipe else {}
+    def resolve_recipe(self, recipe: Recipe) -> ResolvedRecipe:
+        """Return the model's recipe, with the values in which `recipe` is not the default."""
+        own, stated = self.spec.recipe, Recipe(**dict(recipe)).model_dump(exclude_defaults=True)
         for key in sorted(stated.keys() - DISPLAY_KEYS):
             if stated[key] != getattr(own, key):
                 raise InputError(
@@ -63,6 +76,13 @@ class Model:
                 )
         grid = own.grid.model_copy(update=stated.get("grid"))
         return own.model_copy(update={**stated, "grid": grid})
+
+    def get_level_f_number(self, recipe: Recipe) -> float:
+        """White is as for classical methods, unless the network needs its training's level."""
+        return F_NUMBER if self.architecture.is_scale_equivariant else self.spec.recipe.f_number
+
+    def get_trained_subsampling(self) -> Subsampling:
+        return self.spec.subsampling
 
     def find_mismatches(self, plan: Plan) -> list[str]:
         """Return how `plan` differs from the acquisitions that the network supports."""

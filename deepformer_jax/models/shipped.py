@@ -6,8 +6,6 @@ from typing import Any
 from deepformer_jax.models import weights
 from deepformer_jax.models.model import Model
 
-NAMES = ("declutter", "builtin")
-
 
 def get_path(name: str) -> Path:
     return Path(__file__).with_name(name + weights.SUFFIX)

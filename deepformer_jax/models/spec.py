@@ -7,7 +7,7 @@ from pydantic import Field
 
 from deepformer_jax._utils.settings import Settings
 from deepformer_jax.acquisition.subsampling import Subsampling
-from deepformer_jax.core.recipe import Recipe
+from deepformer_jax.core.recipe import ResolvedRecipe
 from deepformer_jax.models.coverage import ScanSummary
 
 
@@ -27,7 +27,7 @@ class ModelSpec(Settings):
     model_config = pydantic.ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     config: ModelConfig
-    recipe: Recipe
+    recipe: ResolvedRecipe
     subsampling: Subsampling
     channels: int
     """The widest aperture in training."""

@@ -4,24 +4,24 @@ import dataclasses
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from deepformer_jax._utils import yaml_settings
 from deepformer_jax._utils.errors import InputError, add_error_context, require_type
 from deepformer_jax._utils.progress import Progress, ignore_progress
 from deepformer_jax.acquisition import Recording
-from deepformer_jax.core.beamformers import Beamformer
-from deepformer_jax.core.delays.apodization import Window
+from deepformer_jax.core.beamformers.method import Beamformer, Method
 from deepformer_jax.core.recipe import Recipe
 from deepformer_jax.evaluation.comparison.compared_method import ComparedMethod
 from deepformer_jax.evaluation.comparison.region_metrics import RegionSampler
 from deepformer_jax.evaluation.comparison.regions import load_regions
 from deepformer_jax.evaluation.comparison.result import ComparedImage, Comparison
 from deepformer_jax.evaluation.panels import ColorScale, Panel, create_decibel_panel
-from deepformer_jax.imaging.options import Options
+from deepformer_jax.imaging.options import Keywords, Options, expand_options, refuse_options
+from deepformer_jax.imaging.pipeline import resolve_method
 
+OMITTED_OPTIONS = ("method", "model", "grid")
 DEFAULT_METHODS = ("das", "rdas", "mv")
 METHOD_TITLES = {
     "das": "DAS",
@@ -34,6 +34,7 @@ METHOD_TITLES = {
 COHERENCE_SCALE = ColorScale("Coherence", 0, 1)
 
 
+@expand_options(*OMITTED_OPTIONS)
 def compare(
     recording: Recording,
     *,
@@ -43,15 +44,7 @@ def compare(
     regions: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     frame: int = 0,
     progress: Progress = ignore_progress,
-    recipe: Recipe | None = None,
-    apodization: str | Window = "rectangular",
-    keep_every: int | None = None,
-    interpolate: bool = False,
-    lines_per_transmit: int | None = None,
-    depth_range_m: tuple[float, float] | None = None,
-    depth_gain_db_cm: float = 0.0,
-    dynamic_range_db: float | None = None,
-    mask_faulty_channels: bool = True,
+    **imaging_options: Unpack[Keywords],
 ) -> Comparison:
     """Image one frame with each method and model on one grey scale, and measure any regions.
 
@@ -70,31 +63,29 @@ def compare(
         keep_every, depth_range_m, depth_gain_db_cm, dynamic_range_db, mask_faulty_channels: As
             `Reconstructor`.
     """
-    arguments = locals()
-    options = yaml_settings.validate(Options, {key: arguments[key] for key in Options.model_fields})
-    require_type("recipe", recipe, Recipe, optional=True)
+    options = Options(**imaging_options)
+    refuse_options("compare", options, OMITTED_OPTIONS)
+    require_type("recipe", options.recipe, Recipe, optional=True)
     require_type("progress", progress, Callable)
     region_set = None if regions is None else load_regions(regions)
     region_files = [Path(regions)] if isinstance(regions, str | os.PathLike) else []
     single_frame = _select_frame(recording, frame)
 
     compared: dict[str, ComparedMethod] = {}
-    for label, choice in _resolve_choices(methods, models, strength).items():
+    for label, method in _resolve_choices(methods, models, strength).items():
         with add_error_context(label):
-            compared[label] = ComparedMethod(
-                single_frame, options, recipe=recipe, apodization=apodization, **choice
-            )
+            compared[label] = ComparedMethod(single_frame, method, options)
     with add_error_context(region_files[0] if region_files else "regions"):
         sampler = region_set and RegionSampler(region_set, [m.grid for m in compared.values()])
 
     metrics = []
-    for index, (label, method) in enumerate(compared.items()):
+    for index, (label, panel_method) in enumerate(compared.items()):
         progress("Comparing", index, len(compared), label)
         with add_error_context(label):
-            _ = method.envelope
-            metrics += sampler.measure_method(label, method) if sampler else []
+            _ = panel_method.envelope
+            metrics += sampler.measure_method(label, panel_method) if sampler else []
     progress("Comparing", len(compared), len(compared), "")
-    range_db = options.dynamic_range_db or (recipe or Recipe()).dynamic_range_db
+    range_db = options.dynamic_range_db or (options.recipe or Recipe()).resolve().dynamic_range_db
     images = _create_images(compared, options.depth_gain_db_cm, range_db)
     return Comparison(images, metrics, region_set, (*recording.files, *region_files))
 
@@ -110,14 +101,16 @@ def _select_frame(recording: Recording, index: int) -> Recording:
     return dataclasses.replace(recording, n_frames=1, read_frame=lambda _: samples)
 
 
-def _resolve_choices(methods: Any, models: Any, strength: Any) -> dict[str, dict[str, Any]]:
-    """Map each label to a `method` or a loaded `model` argument."""
+def _resolve_choices(methods: Any, models: Any, strength: Any) -> dict[str, Method]:
+    """Map each label to its method or loaded model."""
     require_type("methods", methods, list, tuple, Mapping)
     require_type("models", models, list, tuple, Mapping)
-    sources = models.values() if isinstance(models, Mapping) else models
-    if strength is not None and "declutter" not in sources:
+    sources = [
+        items.values() if isinstance(items, Mapping) else items for items in (methods, models)
+    ]
+    if strength is not None and not any("declutter" in items for items in sources):
         raise InputError("strength needs the model declutter")
-    choices: dict[str, dict[str, Any]] = {}
+    choices: dict[str, Method] = {}
     for kind, items in (
         ("method", methods or (() if models else DEFAULT_METHODS)),
         ("model", models),
@@ -131,7 +124,7 @@ def _resolve_choices(methods: Any, models: Any, strength: Any) -> dict[str, dict
             require_type(f"a {kind}'s label", name, str)
             labels = (name, *(f"{name} ({index + 2})" for index in range(len(choices))))
             label = next(label for label in labels if label not in choices)
-            choices[label] = {kind: _load_model(item, strength) if kind == "model" else item}
+            choices[label] = _resolve_choice(item, kind, strength)
     return choices
 
 
@@ -148,12 +141,12 @@ def _derive_label(item: Any, kind: str) -> str:
     return name if name.isidentifier() else kind
 
 
-def _load_model(model: Any, strength: Any) -> Any:
-    from deepformer_jax.workflows.loading import Model, load_model  # Flax is slow to import
+def _resolve_choice(item: Any, kind: str, strength: Any) -> Method:
+    if strength is not None and item == "declutter":
+        from deepformer_jax.models.loading import load_model  # Flax is slow to import
 
-    if isinstance(model, Model):
-        return model
-    return load_model(model, strength=strength if model == "declutter" else None)
+        return load_model(item, strength=strength)
+    return resolve_method(item) if kind == "method" else resolve_method(None, item)
 
 
 def _create_images(

@@ -13,7 +13,7 @@ from deepformer_jax._utils.settings import Settings
 from deepformer_jax.acquisition.subsampling import Subsampling
 from deepformer_jax.core.recipe import Recipe
 from deepformer_jax.datasets.split import SplitConfig
-from deepformer_jax.imaging.options import Adjustments
+from deepformer_jax.imaging.adjustment import Adjustments
 from deepformer_jax.models.spec import ModelConfig
 from deepformer_jax.simulation.cohort import Cohort
 from deepformer_jax.training.config import TrainConfig

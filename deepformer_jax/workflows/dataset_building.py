@@ -21,7 +21,7 @@ from deepformer_jax.datasets.sources import (
 )
 from deepformer_jax.datasets.split import FrameId, Splits, list_frames, split_frames, split_sources
 from deepformer_jax.datasets.targets import Target
-from deepformer_jax.imaging.options import Adjustments
+from deepformer_jax.imaging.adjustment import Adjustments
 from deepformer_jax.training.run import Description
 from deepformer_jax.workflows.config import Config, replace_settings
 

@@ -11,7 +11,6 @@ from deepformer_jax._utils import yaml_settings
 from deepformer_jax._utils.errors import InputError, add_error_context, require_type
 from deepformer_jax._utils.progress import Progress, ignore_progress
 from deepformer_jax.acquisition.subsampling import Subsampling
-from deepformer_jax.core.delays.plan import create_plan
 from deepformer_jax.datasets.builder import ChannelDataBuilder
 from deepformer_jax.datasets.dataset import Dataset
 from deepformer_jax.datasets.sources import open_test_sources
@@ -25,7 +24,9 @@ from deepformer_jax.datasets.targets import CLEAN, Target
 from deepformer_jax.evaluation.anonymization import log_alias, may_name_subject
 from deepformer_jax.evaluation.methods import TrainedRun
 from deepformer_jax.evaluation.report import check_report_directory, write_report
-from deepformer_jax.models import shipped
+from deepformer_jax.imaging.options import Options
+from deepformer_jax.imaging.pipeline import create_pipeline
+from deepformer_jax.models import SHIPPED_NAMES, shipped
 from deepformer_jax.models.model import DISPLAY_KEYS
 from deepformer_jax.models.registry import Network
 from deepformer_jax.training.checkpoints import Validation
@@ -76,10 +77,10 @@ def evaluate_runs(
         raise InputError("runs is empty; specify at least one run to evaluate")
     directory = get_report_directory(runs, out)
     check_report_directory(directory)
-    stored_runs = [open_run(run, network, target) for run in runs if run not in shipped.NAMES]
+    stored_runs = [open_run(run, network, target) for run in runs if run not in SHIPPED_NAMES]
     stored_runs = list({run.directory.resolve(): run for run in stored_runs}.values())
     trained_runs = _restore_runs(stored_runs)
-    trained_runs += [_load_shipped_run(name) for name in shipped.NAMES if name in runs]
+    trained_runs += [_load_shipped_run(name) for name in SHIPPED_NAMES if name in runs]
     config = _load_local_config(trained_runs[0])
     target = stored_runs[0].target if stored_runs else None
     # Each model checks that it supports the dataset's grid, and returns a linear envelope.
@@ -105,7 +106,7 @@ def evaluate_runs(
 
 
 def get_report_directory(runs: Sequence[str | os.PathLike[str]], out: str | Path | None) -> Path:
-    stored_runs = [Path(run) for run in runs if run not in shipped.NAMES]
+    stored_runs = [Path(run) for run in runs if run not in SHIPPED_NAMES]
     return (
         Path(out) if out else (stored_runs[0] / "eval" if stored_runs else Path(f"{runs[0]}_eval"))
     )
@@ -121,7 +122,7 @@ def _load_local_config(run: TrainedRun) -> Config:
 
 
 def _restore_runs(runs: Sequence[Run]) -> list[TrainedRun]:
-    has_unique_names = len({run.name for run in runs} - {*shipped.NAMES}) == len(runs)
+    has_unique_names = len({run.name for run in runs} - {*SHIPPED_NAMES}) == len(runs)
 
     def restore_run(index: int, run: Run) -> TrainedRun:
         name, description = run.name, run.read_description()
@@ -192,9 +193,10 @@ def _build_test_dataset(
     if recipe.target == CLEAN:  # a recording has no clean image
         recipe = recipe.model_copy(update={"target": "rdas"})
     builder = ChannelDataBuilder(sources, splits, recipe, config.data.cache_dir, target)
+    options = Options(recipe=config.recipe)
     for run, (recording, *_) in itertools.product(runs, sources):
         with add_error_context(recording.name):
-            plan = create_plan(recording.acquisition, config.recipe, run.model.spec.subsampling)
+            plan = create_pipeline(recording.acquisition, options, run.model.spec.subsampling).plan
         run.model.check_support(plan, recording)
     runs = [
         run._replace(training_frame_ids=add_copies(run.training_frame_ids, frames)) for run in runs

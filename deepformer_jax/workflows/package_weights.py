@@ -6,7 +6,7 @@ from typing import Literal
 import cyclopts
 
 from deepformer_jax.acquisition.default_grid import GridConfig
-from deepformer_jax.core.recipe import Recipe
+from deepformer_jax.core.recipe import DYNAMIC_RANGE_DB
 from deepformer_jax.models import shipped, weights
 from deepformer_jax.models.model import Model
 from deepformer_jax.training.run import Run
@@ -28,8 +28,8 @@ def package_weights(
     model, step = run.load_model(latest=latest)
     # Training fixes the grid size and the dynamic range; reconstruction uses the defaults.
     recipe = model.spec.recipe.model_copy(
-        update={"grid": GridConfig(), "dynamic_range_db": Recipe().dynamic_range_db}
-    )
+        update={"grid": GridConfig(), "dynamic_range_db": DYNAMIC_RANGE_DB}
+    ).resolve()
     weights.write_weights(
         shipped.get_path(name),
         Model(

@@ -24,9 +24,10 @@ from deepformer_jax.datasets.split import (
     includes_test_directory,
 )
 from deepformer_jax.datasets.targets import Target
-from deepformer_jax.models import shipped, weights
+from deepformer_jax.models import SHIPPED_NAMES, weights
 from deepformer_jax.models.architecture import compute_variable_shapes
 from deepformer_jax.models.coverage import summarize_scan
+from deepformer_jax.models.loading import load_model
 from deepformer_jax.models.model import Model
 from deepformer_jax.models.registry import Network, resolve_architecture
 from deepformer_jax.models.spec import ModelSpec
@@ -38,7 +39,6 @@ from deepformer_jax.training.run import Description, Run, get_library_versions
 from deepformer_jax.training.step import TrainingSetup
 from deepformer_jax.workflows.config import Config, flatten_settings, replace_settings
 from deepformer_jax.workflows.dataset_building import create_builder, load_training_frame_ids
-from deepformer_jax.workflows.loading import load_model
 
 LOCAL_KEYS = ("data.path", "data.cache_dir", "train.cache_gb")
 """Keys that may differ between hosts. The dataset fingerprint must still match."""
@@ -85,6 +85,7 @@ def train_model(
     config = replace_settings(
         config, {key: CUSTOM for key in custom_objects if custom_objects[key] is not None}
     )
+    config = replace_settings(config, {"recipe": config.recipe.resolve()})
     architecture = resolve_architecture(config.model.network, network)
     architecture.check_config(config.model)
     resolve_loss(config.train, loss), resolve_optimizer(config.train, optimizer)  # fail early
@@ -206,7 +207,7 @@ def _create_spec(config: Config, dataset: Dataset) -> ModelSpec:
         supported_plans += dataset.list_plans("validation", config.subsampling)
     return ModelSpec(
         config=config.model,
-        recipe=config.recipe,
+        recipe=config.recipe.resolve(),
         subsampling=config.subsampling,
         channels=max(plan.geometry.channel_count for plan in plans),
         depth_half_width=max(plan.geometry.depth_half_width for plan in plans),
@@ -236,7 +237,7 @@ def _load_initial_model(
         if keys := [key for key in WEIGHT_KEYS if expected[key] != actual[key]]:
             changes = " ".join(f"{key}={expected[key]}" for key in keys)
             raise InputError(f"the weights of {name} need {changes}")
-    if name in shipped.NAMES or weights.is_weights_path(name):
+    if name in SHIPPED_NAMES or weights.is_weights_path(name):
         return model, []
     return model, load_training_frame_ids(Run(Path(name)).read_description())
 

@@ -164,5 +164,10 @@ def test_reference_level_covers_recording_with_nearly_blank_first_frame(tmp_path
     write_recording(path, samples)
     dataset = build_dataset(config)
     blank, normal = (dataset.acquire_frame("test", index, Subsampling()) for index in range(2))
-    assert blank.measure_peak() < 0.01 * normal.measure_peak()
-    assert blank.reference_level == normal.reference_level == pytest.approx(normal.measure_peak())
+    pipeline = normal.pipeline
+    blank_peak, normal_peak = (
+        float(pipeline.measure_levels(pipeline.prepare_frame(acquired.frame)).reference)
+        for acquired in (blank, normal)
+    )
+    assert blank_peak < 0.01 * normal_peak
+    assert blank.reference_level == normal.reference_level == pytest.approx(normal_peak)

@@ -7,10 +7,8 @@ import numpy as np
 import scipy.optimize
 
 import deepformer_jax as df
-from deepformer_jax.core.beamformers import resolve_method
-from deepformer_jax.core.delays.plan import create_plan
-from deepformer_jax.core.signal.channel_data import prepare_channel_data
-from deepformer_jax.imaging.executors import execute_eagerly
+from deepformer_jax.imaging.options import Options
+from deepformer_jax.imaging.pipeline import create_pipeline
 from tests.formats.matlab_files import save_variables
 from tests.support import CENTER_HZ, ELEMENT_X_M, SPEED_M_S
 
@@ -160,10 +158,11 @@ def form_patch(recording, center_m=POINT_M, method="das"):
     """
     offsets_m = np.linspace(-1e-3, 1e-3, 51)
     grid = df.Grid.from_points(*np.meshgrid(center_m[0] + offsets_m, center_m[1] + offsets_m))
-    plan = create_plan(recording.acquisition, df.Recipe(f_number=0.7), grid=grid)
-    frame = plan.subsample_frame(recording[0].astype(np.result_type(recording.dtype, np.float32)))
-    data = prepare_channel_data(frame, plan.geometry, execute_eagerly)
-    image = resolve_method(method, plan.recipe).form_image(data, plan.geometry, execute_eagerly)
+    pipeline = create_pipeline(
+        recording.acquisition, Options(method=method, recipe=df.Recipe(f_number=0.7), grid=grid)
+    )
+    frame = recording[0].astype(np.result_type(recording.dtype, np.float32))
+    image = pipeline.beamform(pipeline.prepare_frame(frame))
     return np.abs(image), grid
 
 

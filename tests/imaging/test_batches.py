@@ -1,14 +1,16 @@
 """Batched delay and sum, against the same frames reconstructed one at a time."""
 
 import dataclasses
+import itertools
 
 import jax
 import numpy as np
 import pytest
 
 import deepformer_jax as df
-from deepformer_jax.imaging import recording_reconstructor
-from deepformer_jax.imaging.recording_reconstructor import RecordingReconstructor
+from deepformer_jax.imaging import batches
+from deepformer_jax.imaging.options import Options
+from deepformer_jax.imaging.pipeline import create_pipeline
 from tests.support import TINY, create_acquisition, create_recording, relative_error
 
 TOLERANCE = 5e-4
@@ -33,25 +35,27 @@ def create_compounded_scan():
     ids=["compounded", "focused"],
 )
 def test_batches_match_single_frames(scan, options, uses_accelerator_branch, monkeypatch):
-    monkeypatch.setattr(recording_reconstructor, "MAX_BATCH_FRAMES", 16)
+    monkeypatch.setattr(batches, "MAX_BATCH_FRAMES", 16)
     if uses_accelerator_branch:
         monkeypatch.setattr(jax.lax, "platform_dependent", lambda cpu, default: default())
     frames = np.random.default_rng(0).integers(-999, 999, (19, *scan.shape), np.int16)
     frames[:, :, 3] = frames[5, :, 9] = frames[17] = 0  # always, once, and a blank frame
-    reconstructor = RecordingReconstructor(create_recording(scan, frames), **options)
-    assert reconstructor.choose_batch_size() == 16
+    reconstructor = df.Reconstructor(create_recording(scan, frames), **options)
+    assert batches.choose_batch_size(reconstructor.pipeline, len(frames)) == 16
     for frame, actual in zip(frames, reconstructor.iterate_images(), strict=True):
         for values, expected in zip(actual, reconstructor(frame), strict=True):
             assert relative_error(values + 1e-9, expected + 1e-9) < TOLERANCE
 
 
-def test_only_small_frames_of_das_are_batched():
-    scan = create_compounded_scan()
-
+def test_batches_bound_memory_and_padding():
     def choose_batch_size(scan, frame_count, **options):
-        recording = df.Recording("scan", scan, frame_count, np.zeros, np.dtype(np.int16))
-        return RecordingReconstructor(recording, **options).choose_batch_size()
+        return batches.choose_batch_size(create_pipeline(scan, Options(**options)), frame_count)
 
-    assert [choose_batch_size(scan, count) for count in (15, 17, 200, 10**6)] == [1, 24, 104, 128]
-    assert choose_batch_size(scan, 200, method="cf") == 1
-    assert choose_batch_size(dataclasses.replace(scan, n_samples=2**15), 200) == 1
+    for sample_count, frame_count in itertools.product([200, 2**13, 2**16], [1, 17, 200, 10**6]):
+        scan = dataclasses.replace(create_compounded_scan(), n_samples=sample_count)
+        size = choose_batch_size(scan, frame_count, depth_range_m=(0, 5e-3))
+        batch_count = -(-frame_count // size)
+        assert size == 1 or size * 2 * np.prod(scan.shape) <= 8 * batches.MAX_BATCH_VALUES
+        assert size * batch_count - frame_count < batches.BATCH_MULTIPLE * batch_count
+    assert choose_batch_size(create_compounded_scan(), 200) > 1
+    assert choose_batch_size(create_compounded_scan(), 200, method="cf") == 1

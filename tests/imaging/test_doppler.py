@@ -11,7 +11,7 @@ import scipy.io
 
 import deepformer_jax as df
 from deepformer_jax.formats.uff.writer import write_uff
-from deepformer_jax.imaging import recording_reconstructor
+from deepformer_jax.imaging import batches
 from deepformer_jax.imaging.doppler import ensembles
 from deepformer_jax.imaging.output.overlay import Overlay
 from tests import support
@@ -96,7 +96,7 @@ def test_overlapping_ensembles_in_blocks_on_disk_match_pure_functions(recording,
 
 
 def test_memory_is_independent_of_ensemble_size(recording, tmp_path, monkeypatch):
-    monkeypatch.setattr(recording_reconstructor, "MAX_BATCH_FRAMES", 16)
+    monkeypatch.setattr(batches, "MAX_BATCH_FRAMES", 16)
     monkeypatch.setattr(ensembles, "BLOCK_VALUES", 2**16)
     monkeypatch.setattr("deepformer_jax.imaging.doppler.MAX_BUFFER_BYTES", 1)
 

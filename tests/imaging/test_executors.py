@@ -31,14 +31,23 @@ def test_precomputed_results_are_reused_only_for_an_equal_key(fits_in_cache, mon
         monkeypatch.setattr(executors, "MAX_CACHE_BYTES", 0)
     execute = executors.CachingExecutor()
 
-    def compute_factor(gain, precomputed_gain, key):
-        job = Job(Partial(multiply, gain), 7, CPU_BLOCK_VALUES // 2)
-        job = job._replace(precompute=Partial(multiply, precomputed_gain), cache_key=np.array(key))
-        return np.unique(np.asarray(execute(job))[1:] / np.arange(1, 7)).item()
+    calls = []
 
-    assert compute_factor(1.0, 2.0, key=0) == 2
-    assert compute_factor(5.0, 3.0, key=0) == (10 if fits_in_cache else 15)
-    assert compute_factor(5.0, 3.0, key=1) == 15
+    def precompute(factor, block):
+        jax.debug.callback(lambda: calls.append(None))
+        return factor * block
+
+    def count_precomputations(gain, key):
+        calls.clear()
+        job = create_cached_job(key, gain)._replace(precompute=Partial(precompute, key))
+        np.testing.assert_array_equal(execute(job), gain * key * np.arange(7))
+        jax.effects_barrier()
+        return len(calls)
+
+    block_count = count_precomputations(1.0, key=2.0)
+    assert block_count > 0
+    assert count_precomputations(5.0, key=2.0) == (0 if fits_in_cache else block_count)
+    assert count_precomputations(5.0, key=3.0) == block_count
 
 
 def create_cached_job(factor, gain=1.0):

@@ -99,7 +99,7 @@ def test_axial_motion_is_recovered_from_the_iq(method):
 @pytest.mark.parametrize("suffix", [".npz", ".uff", ".png", ".gif", ".mp4"])
 def test_memory_is_independent_of_frame_count(loop, tmp_path, suffix, monkeypatch):
     """Of the writers. `test_doppler` measures the memory of batched beamforming."""
-    monkeypatch.setattr("deepformer_jax.imaging.recording_reconstructor.MAX_BATCH_FRAMES", 1)
+    monkeypatch.setattr("deepformer_jax.imaging.batches.MAX_BATCH_FRAMES", 1)
     recording = df.open_recording(loop)
     frame = recording[0]
 

@@ -9,13 +9,13 @@ import pytest
 
 import deepformer_jax as df
 from deepformer_jax.core import metrics as quality
-from deepformer_jax.core.delays.plan import create_plan
 from deepformer_jax.core.display import to_bmode
 from deepformer_jax.core.signal.demodulation import demodulate, describe_baseband, plan_demodulation
 from deepformer_jax.core.similarity import compute_similarity
-from deepformer_jax.datasets.dataset import AcquiredFrame
 from deepformer_jax.formats.uff.writer import write_uff
 from deepformer_jax.imaging.executors import execute_eagerly
+from deepformer_jax.imaging.options import Options
+from deepformer_jax.imaging.pipeline import create_pipeline
 from deepformer_jax.models import shipped
 from deepformer_jax.models.architecture import NetworkInput
 from deepformer_jax.models.beamspace.virtual_array import Pooling
@@ -102,11 +102,10 @@ def test_untrained_network_equals_multiline_mv(model, cyst):
 
 
 def test_training_output_matches_inference(model, cyst):
-    plan = create_plan(cyst.acquisition, model.spec.recipe, HALF)
-    acquired = AcquiredFrame(plan, plan.subsample_frame(cyst[0]), 1.0)
-    frame = NetworkInput(
-        plan, acquired.prepare_channel_data(), acquired.measure_peak(), execute_eagerly
-    )
+    pipeline = create_pipeline(cyst.acquisition, Options(model=model), HALF)
+    data = pipeline.prepare_frame(cyst[0])
+    level = float(pipeline.measure_levels(data).reference)
+    frame = NetworkInput(pipeline.plan, data, level, execute_eagerly)
     features = model.architecture.extract_features(model.spec, frame)
     stored = model.predict_bmode(features, SCANNER.elements)
     live = to_bmode(np.abs(model.form_image(*frame)), frame.reference, 50.0)

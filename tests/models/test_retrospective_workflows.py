@@ -13,6 +13,8 @@ from deepformer_jax.datasets.dataset import AcquiredFrame
 from deepformer_jax.datasets.targets import resolve_target
 from deepformer_jax.evaluation.methods import create_baseline_methods
 from deepformer_jax.evaluation.phantom_study import measure_phantoms
+from deepformer_jax.imaging.options import Options
+from deepformer_jax.imaging.pipeline import create_pipeline
 from deepformer_jax.models.architecture import NetworkInput
 from deepformer_jax.models.declutter.features import compute_features
 from deepformer_jax.simulation.scanner import Scanner
@@ -67,7 +69,7 @@ def test_evaluated_rdas_equals_an_rdas_target():
     recipe = df.Recipe(target="rdas", f_number=2)
     (method,) = (method for method in create_baseline_methods([]) if method.method == "rdas")
     actual = method.compute_envelope(
-        AcquiredFrame(create_plan(PLANE_WAVE, recipe, grid=GRID), FRAME, 1.0)
+        AcquiredFrame(create_pipeline(PLANE_WAVE, Options(recipe=recipe, grid=GRID)), FRAME, 1.0)
     )
     assert relative_error(actual, np.abs(resolve_target(recipe)(FRAME, PLANE_WAVE, GRID))) < 1e-5
 

@@ -128,7 +128,7 @@ def test_blank_frame_is_refused(recording):
 
 
 def test_model_named_like_a_method_has_its_own_label(tmp_path, monkeypatch):
-    monkeypatch.setattr(comparison, "_load_model", lambda model, _: model)
+    monkeypatch.setattr(comparison, "_resolve_choice", lambda model, *_: model)
     assert list(comparison._resolve_choices([], [tmp_path / "mv"], None)) == ["mv (model)"]
 
 

@@ -7,11 +7,13 @@ from jaxtyping import Array, Complex, Float
 
 from deepformer_jax._utils.errors import require_between
 from deepformer_jax.core.beamformers.das import delay_and_sum, sum_channels
+from deepformer_jax.core.beamformers.traits import declare_traits
 from deepformer_jax.core.delays.delayed_channels import DelayedChannels, check_channels
 from deepformer_jax.core.primitives import compute_power, convolve_last_axis
 from deepformer_jax.core.safe_math import divide_or_zero, normalize_peak, rsqrt_or_zero
 
 
+@declare_traits(output="coherence", keeps_phase=False, line_step=0.55)
 def coherence_factor(channels: DelayedChannels) -> Float[Array, "depth line"]:
     """Return the power of the channels' mean over the mean of their powers, from 0 to 1.
 
@@ -24,11 +26,13 @@ def coherence_factor(channels: DelayedChannels) -> Float[Array, "depth line"]:
     return divide_or_zero(compute_power(sum_channels(values, weights)), total_power)
 
 
+@declare_traits(output="amplitude", keeps_phase=True, line_step=0.55)
 def weight_by_coherence_factor(channels: DelayedChannels) -> Complex[Array, "depth line"]:
     """The `cf` method."""
     return coherence_factor(channels) * delay_and_sum(channels)
 
 
+@declare_traits(output="coherence", keeps_phase=False)
 def short_lag_spatial_coherence(
     channels: DelayedChannels, *, lag_fraction: float = 0.3
 ) -> Float[Array, "depth line"]:

@@ -4,11 +4,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Complex
 
+from deepformer_jax.core.beamformers.traits import declare_traits
 from deepformer_jax.core.delays.delayed_channels import DelayedChannels, check_channels
 from deepformer_jax.core.primitives import compute_power
 from deepformer_jax.core.safe_math import divide_or_zero, normalize_peak, rsqrt_or_zero
 
 
+@declare_traits(output="amplitude", keeps_phase=True)
 def delay_and_sum(channels: DelayedChannels) -> Complex[Array, "depth line"]:
     """Return the mean of the channels, weighted by the apodisation.
 
@@ -21,6 +23,7 @@ def delay_and_sum(channels: DelayedChannels) -> Complex[Array, "depth line"]:
     )
 
 
+@declare_traits(output="amplitude", keeps_phase=False, line_step=0.7)
 def delay_multiply_and_sum(channels: DelayedChannels) -> Complex[Array, "depth line"]:
     """Return the weighted mean, over pairs of channels, of the product of their signed roots.
 

@@ -12,6 +12,7 @@ from deepformer_jax._utils.errors import InputError
 from deepformer_jax.core.beamformers.callables import convert_to_pytree
 from deepformer_jax.core.delays.delayed_channels import DelayedChannels, delay_block
 from deepformer_jax.core.delays.geometry import Geometry, Rays, take_along_first_axis
+from deepformer_jax.core.delays.wavefronts import locate_pixels
 from deepformer_jax.core.execution import Executor, Job
 from deepformer_jax.core.primitives import materialize
 from deepformer_jax.core.signal.channel_data import ChannelData
@@ -20,19 +21,14 @@ DEFERRED_BLOCK_VALUES = 2**22
 """A block of at least this size amortises demodulating the frame again."""
 
 
-def beamform(
-    beamformer: Any,
-    data: ChannelData,
-    geometry: Geometry,
-    executor: Executor,
-    *,
-    own_lines_only: bool = False,
-) -> Array:
+def beamform(beamformer: Any, data: ChannelData, geometry: Geometry, executor: Executor) -> Array:
     """Return the (depth, line, ...) result of a function of `DelayedChannels`."""
-    beamformer = convert_to_pytree("method", beamformer, lambda: _create_blank_channels(geometry))
-    groups = geometry.line_groups[:1] if own_lines_only else geometry.line_groups
-    stage = Partial(_apply_beamformer, beamformer)
-    return map_line_groups(stage, data, geometry, groups, executor).swapaxes(0, 1)
+    stage = Partial(_apply_beamformer, convert_beamformer(beamformer, geometry))
+    return map_line_groups(stage, data, geometry, geometry.line_groups, executor).swapaxes(0, 1)
+
+
+def convert_beamformer(beamformer: Any, geometry: Geometry) -> Any:
+    return convert_to_pytree("method", beamformer, lambda: create_uniform_channels(geometry))
 
 
 def map_line_groups(
@@ -77,12 +73,16 @@ def interleave_lines(results: list[Any], groups: Sequence[Rays]) -> Any:
     return _interleave(results, [rays.line_index for rays in groups]) if groups[1:] else results[0]
 
 
-def _create_blank_channels(geometry: Geometry) -> DelayedChannels:
-    zeros = jnp.zeros((geometry.channel_count, jnp.shape(geometry.line_groups[0].depth_m)[1], 1))
-    pixels, wavelength_m = zeros[0], jnp.ones(())
-    return DelayedChannels(
-        zeros + 0j, zeros > 0, zeros, zeros, pixels, pixels, wavelength_m, geometry.depth_half_width
-    )
+@jax.jit
+def create_uniform_channels(geometry: Geometry) -> DelayedChannels:
+    """Return the first line's pixels, with a full aperture and values of 1."""
+    rays = take_along_first_axis(geometry.line_groups[0], slice(1))
+    x_m, z_m = (position_m.T for position_m in locate_pixels(rays))
+    ones = jnp.ones((geometry.channel_count, *z_m.shape))
+    offset_m = (jnp.cumsum(ones, axis=0) - (len(ones) + 1) / 2) * geometry.pitch_m
+    settings = geometry.depth_half_width, geometry.subarray_fraction, geometry.loading
+    wavelength_m = jnp.asarray(geometry.wavelength_m)
+    return DelayedChannels(ones + 0j, ones > 0, ones, offset_m, x_m, z_m, wavelength_m, *settings)
 
 
 def _apply_stage(

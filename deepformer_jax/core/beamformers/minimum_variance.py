@@ -11,8 +11,10 @@ from jaxtyping import Array, Bool, Complex
 
 from deepformer_jax._utils.errors import require_between
 from deepformer_jax.core.beamformers import capon_kernel
+from deepformer_jax.core.beamformers.traits import declare_traits
 from deepformer_jax.core.delays.delayed_channels import DelayedChannels, check_channels
 from deepformer_jax.core.primitives import materialize, pad_last_axis
+from deepformer_jax.core.recipe import Recipe
 from deepformer_jax.core.safe_math import normalize_peak
 
 Image = Complex[Array, "depth line"]
@@ -54,8 +56,17 @@ def minimum_variance_plain(
     return peak * jax.lax.map(lambda row: jax.vmap(beamform_pixel)(*row), rows)
 
 
+def _compute_line_step(recipe: Recipe) -> float:
+    """The loading limits how sharply an off-axis echo is nulled."""
+    return min(0.6 * recipe.loading**0.5, 1.0)
+
+
+@declare_traits(output="amplitude", keeps_phase=True, line_step=_compute_line_step)
 def minimum_variance(
-    channels: DelayedChannels, *, subarray_fraction: float = 0.5, loading: float = 0.01
+    channels: DelayedChannels,
+    *,
+    subarray_fraction: float | None = None,
+    loading: float | None = None,
 ) -> Image:
     """Return the weighted sum that passes an on-axis echo unchanged and minimises all other power.
 
@@ -63,10 +74,15 @@ def minimum_variance(
         channels: As a `method` receives them. A pixel's M unmasked channels form its aperture, and
             their apodisation is not used. The covariance is averaged over
             `channels.depth_half_width` depths on either side.
-        subarray_fraction: The sub-array length is this fraction of M, rounded down.
+        subarray_fraction: The sub-array length is this fraction of M, rounded down. Default: the
+            recipe's.
         loading: This fraction of the covariance's mean diagonal is added to its diagonal.
+            Default: the recipe's.
     """
     check_channels(channels)
+    if subarray_fraction is None:
+        subarray_fraction = channels.subarray_fraction
+    loading = channels.loading if loading is None else loading
     require_between("subarray_fraction", subarray_fraction, 1e-6, 1, "apertures")
     require_between("loading", loading, 1e-4, float("inf"), "mean diagonals")
     beamform = functools.partial(_beamform_in_blocks, channels, subarray_fraction, loading)

@@ -22,15 +22,13 @@ TileSums = tuple[Complex[Array, "tile tile_depth"], Float[Array, "tile tile_dept
 
 
 def beamform_in_tiles(
-    data: ChannelData, geometry: Geometry, executor: Executor, *, own_lines_only: bool = False
+    data: ChannelData, geometry: Geometry, executor: Executor
 ) -> Complex[Array, "depth line"]:
     """Return `beamform(delay_and_sum, ...)`, which it falls back to if the plan has no tiles."""
-    groups = geometry.line_groups[:1] if own_lines_only else geometry.line_groups
-    group_tiles = [tiles for tiles in geometry.aperture_tiles[: len(groups)] if tiles]
+    groups = geometry.line_groups
+    group_tiles = [tiles for tiles in geometry.aperture_tiles if tiles]
     if len(group_tiles) < len(groups) or not data.is_demodulated:
-        return beamform(
-            Partial(delay_and_sum), data, geometry, executor, own_lines_only=own_lines_only
-        )
+        return beamform(Partial(delay_and_sum), data, geometry, executor)
 
     def beamform_group(rays: Rays, tiles: ApertureTiles) -> Array:
         function = Partial(_sum_tiles, data, geometry.drop_pixels(), rays, tiles)

@@ -39,6 +39,7 @@ from deepformer_jax.core.primitives import (
     select_larger,
     select_smaller,
 )
+from deepformer_jax.core.recipe import LOADING, SUBARRAY_FRACTION
 from deepformer_jax.core.safe_math import rsqrt_or_zero
 from deepformer_jax.core.signal.channel_data import ChannelData
 from deepformer_jax.core.signal.demodulation import demodulate
@@ -65,6 +66,8 @@ class DelayedChannels:
         z_m: Each pixel's axial position.
         wavelength_m: At the centre frequency.
         depth_half_width: The depths above and below a pixel that the recipe averages over.
+        subarray_fraction: The recipe's, for `minimum_variance`.
+        loading: The recipe's, for `minimum_variance`.
     """
 
     values: Complex[Array, "channel depth line"]
@@ -75,6 +78,8 @@ class DelayedChannels:
     z_m: Float[Array, "depth line"]
     wavelength_m: Float[Array, ""]
     depth_half_width: int = field(metadata=STATIC)
+    subarray_fraction: float = field(default=SUBARRAY_FRACTION, metadata=STATIC)
+    loading: float = field(default=LOADING, metadata=STATIC)
 
 
 def check_channels(channels: object) -> None:
@@ -139,6 +144,8 @@ def _apply_aperture(
         z_m=pixel_z_m.T,
         wavelength_m=jnp.asarray(geometry.wavelength_m),
         depth_half_width=geometry.depth_half_width,
+        subarray_fraction=geometry.subarray_fraction,
+        loading=geometry.loading,
     )
 
 

@@ -141,6 +141,8 @@ class Geometry:
     channel_count: int = field(metadata=STATIC)
     """Of the widest aperture."""
     depth_half_width: int = field(metadata=STATIC)
+    subarray_fraction: float = field(metadata=STATIC)
+    loading: float = field(metadata=STATIC)
     mask_faulty_channels: bool = field(metadata=STATIC)
 
     @property

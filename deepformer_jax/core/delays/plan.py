@@ -4,7 +4,7 @@ This chooses indices and array sizes, on the host. It computes no delay.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -22,7 +22,7 @@ from deepformer_jax.acquisition.transmits import WAVE_FIELDS
 from deepformer_jax.core.delays.aperture_tiles import plan_aperture_tiles
 from deepformer_jax.core.delays.apodization import Window, resolve_window
 from deepformer_jax.core.delays.geometry import Elements, Geometry, Lens, Propagation, Rays, Waves
-from deepformer_jax.core.recipe import Recipe
+from deepformer_jax.core.recipe import Recipe, ResolvedRecipe
 from deepformer_jax.core.signal.demodulation import describe_baseband, plan_demodulation
 
 OWN_LINE_TOLERANCE = 1e-3
@@ -41,7 +41,7 @@ class Plan:
     full_transmit_count: int
     """In one focal zone."""
     subsample_frame: Callable[[Any], Any]
-    recipe: Recipe
+    recipe: ResolvedRecipe
     grid: Grid | PixelGrid
     depth_m: Float[np.ndarray, "depth line"]
     """Each pixel's distance from the probe."""
@@ -55,6 +55,12 @@ class Plan:
             raise InputError("this method needs a grid of straight lines, not Grid.from_points")
         return self.grid
 
+    def keep_own_lines(self) -> "Plan":
+        """Return the plan whose images have only the columns `own_lines`."""
+        groups, tiles = self.geometry.line_groups[:1], self.geometry.aperture_tiles[:1]
+        geometry = replace(self.geometry, line_groups=groups, aperture_tiles=tiles)
+        return replace(self, geometry=geometry)
+
 
 def create_plan(
     full: Acquisition,
@@ -64,8 +70,10 @@ def create_plan(
     *,
     apodization: str | Window = "rectangular",
     mask_faulty_channels: bool = True,
+    actual: Propagation | None = None,
 ) -> Plan:
     """Plan the imaging of `full` after `subsampling`. The default grid is that of `full`."""
+    recipe = recipe.resolve()
     grid = grid or create_default_grid(full, recipe.grid)
     subsampling = (subsampling or Subsampling()).normalize_for(full)
     acquisition, subsample_frame = subsample(full, subsampling)
@@ -108,7 +116,7 @@ def create_plan(
     receivers = Elements(*(values[element_order] for values in nominal.elements))
     geometry = Geometry(
         nominal=nominal,
-        actual=None,
+        actual=actual,
         line_groups=line_groups,
         aperture_tiles=tuple(
             plan_aperture_tiles(
@@ -138,6 +146,8 @@ def create_plan(
         zone_size=transmits.arrange_in_zones().shape[1],
         channel_count=channel_count,
         depth_half_width=min(round(averaging_m / grid.depth_step_m), grid.shape[0] - 1),
+        subarray_fraction=recipe.subarray_fraction,
+        loading=recipe.loading,
         mask_faulty_channels=mask_faulty_channels,
     )
     return Plan(

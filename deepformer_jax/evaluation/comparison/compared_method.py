@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -10,12 +10,12 @@ from deepformer_jax._utils.errors import InputError
 from deepformer_jax.acquisition import Recording
 from deepformer_jax.acquisition.grid import Grid
 from deepformer_jax.acquisition.rays import locate_points
-from deepformer_jax.core.beamformers import resolve_method
+from deepformer_jax.core.beamformers.method import Method
 from deepformer_jax.core.recipe import Recipe
 from deepformer_jax.evaluation.comparison.regions import PointTarget
 from deepformer_jax.evaluation.comparison.resolution import PointSpread, measure_point_spread
-from deepformer_jax.imaging.layout import LayoutSelector
 from deepformer_jax.imaging.options import Options
+from deepformer_jax.imaging.pipeline import create_pipeline
 from deepformer_jax.imaging.reconstructor import Reconstructor
 
 LINE_STEP = 0.25
@@ -27,10 +27,10 @@ ZOOM_FACTOR, ZOOM_HALF_WIDTH_LINES = 8, 6
 
 
 class ComparedMethod:
-    """Images a recording of one frame with `method`, or else with `model`.
+    """Images a recording of one frame with `method`, and those of `options` that it can follow.
 
-    A method gets lines fine enough to measure on. A model keeps those of `reconstruct`, because
-    a network's pixels depend on their spacing.
+    A classical method gets lines fine enough to measure on. A model keeps those of `reconstruct`,
+    because a network's pixels depend on their spacing.
 
     Attributes:
         subsampling: As applied. Without `keep_every`, a model may need fewer transmits than all.
@@ -38,51 +38,21 @@ class ComparedMethod:
         is_interpolated: Whether skipped lines are filled in the image.
     """
 
-    def __init__(
-        self,
-        recording: Recording,
-        options: Options,
-        *,
-        recipe: Recipe | None,
-        apodization: Any,
-        method: Any = None,
-        model: Any = None,
-    ) -> None:
-        resolved = resolve_method("das" if model else method, recipe or Recipe())
-        if model:
-            from deepformer_jax.models.model import DISPLAY_KEYS  # Flax is slow to import
-
-            stated = recipe.model_dump(include=DISPLAY_KEYS, exclude_unset=True) if recipe else {}
-            recipe = Recipe(**stated)
-            applied_recipe = model.merge_recipe(recipe)
-        else:
-            applied_recipe = resolved.adapt_recipe(recipe or Recipe())
-        if model or resolved.is_retrospective:  # neither takes apodization or interpolate
-            options, apodization = options.model_copy(update={"interpolate": False}), "rectangular"
-
-        selector = LayoutSelector(recording.acquisition, applied_recipe, options, model)
-        stated_count = options.lines_per_transmit
-        if recipe and "lines_per_transmit" in recipe.grid.model_fields_set:
-            stated_count = stated_count or recipe.grid.lines_per_transmit
-        subsampling, min_count = selector.select_subsampling(stated_count)
-        line_step = min(resolved.line_step, LINE_STEP)
-        self._fine_count = stated_count or selector.refine_lines(subsampling, min_count, line_step)
-        self._create_reconstructor = functools.partial(
-            Reconstructor,
-            recording,
-            method=method,
-            model=model,
-            recipe=recipe,
-            apodization=apodization,
-            **options.model_dump(),
-        )
-        self.reconstructor = self._create_reconstructor(
-            lines_per_transmit=stated_count if model else self._fine_count
-        )
-        self.grid, self._recording = cast(Grid, self.reconstructor.grid), recording
-        self.subsampling = subsampling.normalize_for(recording.acquisition)
-        self.is_coherence, self._is_model = resolved.is_coherence, bool(model)
-        self.is_interpolated = options.interpolate
+    def __init__(self, recording: Recording, method: Method, options: Options) -> None:
+        keywords = {key: value for key, value in options if key not in method.excluded_options}
+        if method.is_learned and (recipe := options.recipe):
+            keywords["recipe"] = Recipe(grid=recipe.grid, dynamic_range_db=recipe.dynamic_range_db)
+        keywords["method"] = method
+        pipeline = create_pipeline(recording.acquisition, Options(**keywords))
+        self._fine_count = pipeline.refine_lines(LINE_STEP).lines_per_transmit
+        if not method.is_learned:
+            keywords["lines_per_transmit"] = self._fine_count
+        self._create_reconstructor = functools.partial(Reconstructor, recording, **keywords)
+        self.reconstructor, self._recording = self._create_reconstructor(), recording
+        pipeline = self.reconstructor.pipeline
+        self.grid, self.subsampling = pipeline.plan.get_line_grid(), pipeline.plan.subsampling
+        self.is_coherence, self._is_model = pipeline.traits.output == "coherence", method.is_learned
+        self.is_interpolated = pipeline.options.interpolate
 
     @functools.cached_property
     def envelope(self) -> np.ndarray:

@@ -15,17 +15,15 @@ from deepformer_jax.acquisition.default_grid import GridConfig, create_default_g
 from deepformer_jax.acquisition.grid import Grid, PixelGrid
 from deepformer_jax.acquisition.refraction import change_sound_speed
 from deepformer_jax.core.beamformers.das import delay_and_sum, sum_channels
-from deepformer_jax.core.beamformers.line_blocks import beamform
 from deepformer_jax.core.delays.delayed_channels import DelayedChannels
-from deepformer_jax.core.delays.plan import compute_half_aperture_m, create_plan
+from deepformer_jax.core.delays.plan import compute_half_aperture_m
 from deepformer_jax.core.primitives import compute_power
-from deepformer_jax.core.recipe import Recipe
-from deepformer_jax.core.signal.channel_data import prepare_channel_data
-from deepformer_jax.imaging.executors import execute_eagerly
+from deepformer_jax.core.recipe import F_NUMBER, Recipe
+from deepformer_jax.imaging.options import Options
+from deepformer_jax.imaging.pipeline import create_pipeline
 
 SPEED_RATIOS = np.linspace(0.88, 1.12, 13)
 """The coarse search, as multiples of the stated speed."""
-F_NUMBER = Recipe().f_number
 RING_DOWN_FRACTION = 1 / 8
 """This fraction of the depth range, next to the probe, is not used."""
 
@@ -84,9 +82,8 @@ class SpeedSweep:
 
     def __init__(self, acquisition: Acquisition, frame: Frame) -> None:
         self.acquisition = acquisition
-        plan = create_plan(acquisition, Recipe(), grid=create_search_grid(acquisition, 7))
-        frame = plan.subsample_frame(normalize_frame(frame))
-        self._data = prepare_channel_data(frame, plan.geometry, execute_eagerly)
+        pipeline = create_pipeline(acquisition, Options(grid=create_search_grid(acquisition, 7)))
+        self._data = pipeline.prepare_frame(normalize_frame(frame))
 
     def measure_lines(self, ratio: float, grid: Grid) -> Powers:
         """Return the powers of the echoes that the stated speed puts on `grid`."""
@@ -104,8 +101,8 @@ class SpeedSweep:
     ) -> Powers:
         changed = change_sound_speed(self.acquisition, ratio * self.acquisition.sound_speed_m_s)
         recipe = Recipe(f_number=f_number, depth_averaging_wavelengths=0)
-        geometry = create_plan(changed, recipe, grid=grid).geometry
-        powers = np.asarray(beamform(method, self._data, geometry, execute_eagerly), float)
+        pipeline = create_pipeline(changed, Options(method=method, recipe=recipe, grid=grid))
+        powers = np.asarray(pipeline.beamform(self._data), float)
         return Powers(*np.moveaxis(powers, -1, 0))
 
 

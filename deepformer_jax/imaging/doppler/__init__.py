@@ -5,13 +5,12 @@ import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
-from deepformer_jax._utils import yaml_settings
 from deepformer_jax._utils.errors import InputError, add_error_context, require_type
 from deepformer_jax._utils.progress import Progress, ignore_progress
 from deepformer_jax.acquisition import Acquisition, Recording
@@ -20,9 +19,11 @@ from deepformer_jax.core.doppler import compute_nyquist_velocity_m_s, convert_au
 from deepformer_jax.imaging.doppler import ensembles
 from deepformer_jax.imaging.doppler.input_frames import (
     PHASE_MESSAGE,
-    DopplerReconstructor,
+    find_common_channel_table,
     find_echo_frequency_hz,
 )
+from deepformer_jax.imaging.options import Keywords
+from deepformer_jax.imaging.reconstructor import Reconstructor
 
 MAX_BUFFER_BYTES = 2**27
 """A larger ensemble is kept in a temporary file."""
@@ -73,10 +74,16 @@ class DopplerStream:
         clutter_order: int | None = None,
         averaging_wavelengths: float = 2.0,
         progress: Progress = ignore_progress,
-        **imaging_options: Any,
+        **imaging_options: Unpack[Keywords],
     ) -> None:
-        arguments, schema = locals(), ensembles.DopplerOptions
-        options = yaml_settings.validate(schema, {k: arguments[k] for k in schema.model_fields})
+        options = ensembles.DopplerOptions(
+            prf_hz=prf_hz,
+            ensemble_size=ensemble_size,
+            ensemble_step=ensemble_step,
+            clutter_filter=clutter_filter,
+            clutter_order=clutter_order,
+            averaging_wavelengths=averaging_wavelengths,
+        )
         require_type("recording", recording, Recording)
         require_type("progress", progress, Callable)
         with add_error_context(recording.name):
@@ -87,8 +94,11 @@ class DopplerStream:
                     "it states no constant pulse repetition frequency; give the rate of its "
                     "frames as --prf-hz, or in Python as prf_hz"
                 )
-        self._options, self._progress, self._name = options, progress, recording.name
-        self._reconstructor = DopplerReconstructor(recording, **imaging_options)
+        self._options, self._progress, self._recording = options, progress, recording
+        self._reconstructor = Reconstructor(recording, **imaging_options)
+        self._pipeline = self._reconstructor.pipeline
+        if self._pipeline.options.interpolate or not self._pipeline.traits.keeps_phase:
+            raise InputError(PHASE_MESSAGE)
         self.grid, self.acquisition = self._reconstructor.grid, recording.acquisition
         self.sources, self.prf_hz = recording.files, frame_rate_hz
         self.nyquist_velocity_m_s: float = compute_nyquist_velocity_m_s(
@@ -102,7 +112,8 @@ class DopplerStream:
         size, frame_count = self.ensemble_size, self._starts[-1] + self.ensemble_size
         starts, last_blank_index, has_estimate = set(self._starts), -1, False
         self._progress("Doppler", 0, frame_count, "measuring the reference level")
-        images = self._reconstructor.iterate_images()
+        channel_table = find_common_channel_table(self._pipeline, self._recording)
+        images = self._reconstructor.iterate_images(channel_table)
         with tempfile.SpooledTemporaryFile(MAX_BUFFER_BYTES) as file:
             buffer = ensembles.EnsembleBuffer(file, size, self.grid.shape)
             for index, image in zip(range(frame_count), images, strict=False):
@@ -124,7 +135,7 @@ class DopplerStream:
         self, flow: DopplerImage, start: int, blank_index: int, is_fatal: bool
     ) -> DopplerImage:
         """A blank frame is an impulse in slow time, which passes the clutter filter."""
-        subject = f"{self._name}: frame {blank_index} is blank"
+        subject = f"{self._recording.name}: frame {blank_index} is blank"
         if is_fatal:
             raise InputError(f"{subject}, and every ensemble has one; reduce --ensemble-size")
         logger.warning("%s, so the ensemble from frame %d is set to zero", subject, start)
@@ -136,7 +147,8 @@ class DopplerStream:
         half_width_m = self._options.averaging_wavelengths * self.acquisition.wavelength_m
         half_window = _convert_to_pixels(half_width_m, self.grid)
         estimate = convert_autocorrelation(*lags, self.nyquist_velocity_m_s, half_window)
-        middle = self._reconstructor.compress_iq(buffer.read_frame(self.ensemble_size // 2))
+        white = self._reconstructor.levels.white or 1.0
+        middle = self._pipeline.compress(buffer.read_frame(self.ensemble_size // 2), white)
         return DopplerImage(*jax.device_get((*estimate, middle.bmode)))
 
 

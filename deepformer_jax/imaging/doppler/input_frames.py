@@ -1,19 +1,15 @@
 """The beamformed frames that Doppler takes, and the frequency of their echoes."""
 
-import dataclasses
-import functools
 import logging
-from typing import Any
 
 import jax
 import numpy as np
 
-from deepformer_jax._utils.errors import InputError
-from deepformer_jax.acquisition import UNUSED, AnyFrame, Recording
-from deepformer_jax.core.signal.channel_data import ChannelData
+from deepformer_jax.acquisition import UNUSED, Recording
 from deepformer_jax.core.signal.demodulation import demodulate, describe_baseband, plan_demodulation
 from deepformer_jax.core.signal.faults import RING_DOWN_FRACTION
-from deepformer_jax.imaging.recording_reconstructor import RecordingReconstructor, find_most_common
+from deepformer_jax.imaging.batches import find_most_common
+from deepformer_jax.imaging.pipeline import Pipeline
 
 FAULT_DETECTION_FRAMES = 7
 PHASE_MESSAGE = (
@@ -24,27 +20,13 @@ PHASE_MESSAGE = (
 logger = logging.getLogger(__name__)
 
 
-class DopplerReconstructor(RecordingReconstructor):
-    """It masks the same channels in every frame, since a changing mask would look like motion."""
-
-    _has_fixed_mask = True
-
-    def __init__(self, recording: Recording, **options: Any) -> None:
-        super().__init__(recording, **options)
-        if self._options.interpolate or self._method.is_coherence or not self._method.keeps_phase:
-            raise InputError(PHASE_MESSAGE)
-
-    @functools.cached_property
-    def _channel_table(self) -> jax.Array:
-        count, prepare = len(self._recording), super()._prepare
-        indices = np.linspace(0, count - 1, min(count, FAULT_DETECTION_FRAMES)).astype(int)
-        tables = [np.asarray(prepare(self._recording[index]).channel_table) for index in indices]
-        tables = [table for table in tables if (table != UNUSED).any()] or tables  # not blank
-        return jax.device_put(tables[find_most_common(tables)])
-
-    def _prepare(self, frame: AnyFrame) -> ChannelData:
-        data = super()._prepare(frame)
-        return dataclasses.replace(data, channel_table=self._channel_table)
+def find_common_channel_table(pipeline: Pipeline, recording: Recording) -> jax.Array:
+    """Return the channels that most frames can use. A changing mask would look like motion."""
+    count = len(recording)
+    indices = np.linspace(0, count - 1, min(count, FAULT_DETECTION_FRAMES)).astype(int)
+    tables = [np.asarray(pipeline.prepare_frame(recording[i]).channel_table) for i in indices]
+    tables = [table for table in tables if (table != UNUSED).any()] or tables  # not blank
+    return jax.device_put(tables[find_most_common(tables)])
 
 
 def find_echo_frequency_hz(recording: Recording) -> float:

@@ -2,44 +2,24 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Unpack
 
 import jax
 
 from deepformer_jax._utils import files
 from deepformer_jax._utils.errors import InputError, add_error_context, require_type
 from deepformer_jax.acquisition import Recording
-from deepformer_jax.acquisition.grid import Grid, PixelGrid
-from deepformer_jax.core.beamformers import Beamformer
-from deepformer_jax.core.delays.apodization import Window
-from deepformer_jax.core.recipe import Recipe
 from deepformer_jax.imaging.export import vmfb
+from deepformer_jax.imaging.options import Keywords, expand_options
 from deepformer_jax.imaging.reconstructor import Reconstructor
-
-if TYPE_CHECKING:
-    from deepformer_jax.models.model import Model
 
 PLATFORMS = ("cpu", "cuda")
 STABLEHLO_SUFFIXES, VMFB_SUFFIX = (".stablehlo", ".hlo"), ".vmfb"
 
 
+@expand_options()
 def export_reconstructor(
-    like: Recording,
-    path: str | Path,
-    *,
-    method: str | Beamformer | None = None,
-    model: "Model | None" = None,
-    recipe: Recipe | None = None,
-    grid: Grid | PixelGrid | None = None,
-    apodization: str | Window = "rectangular",
-    keep_every: int | None = None,
-    interpolate: bool = False,
-    lines_per_transmit: int | None = None,
-    depth_range_m: tuple[float, float] | None = None,
-    depth_gain_db_cm: float = 0.0,
-    dynamic_range_db: float | None = None,
-    mask_faulty_channels: bool = True,
-    cpu: str | None = None,
+    like: Recording, path: str | Path, *, cpu: str | None = None, **options: Unpack[Keywords]
 ) -> None:
     """Export the reconstruction of one acquisition's frames as a program for IREE or JAX.
 
@@ -52,13 +32,10 @@ def export_reconstructor(
         cpu: For `.vmfb`, LLVM's name of the oldest processor that must run it, such as
             `x86-64-v3`, or `host`. Default: any processor of this machine's architecture.
     """
-    arguments = {
-        name: value for name, value in locals().items() if name not in ("like", "path", "cpu")
-    }
     require_type("path", path, str, os.PathLike)
     path = Path(path)
     check_export_options(path, cpu)
-    reconstructor = Reconstructor(like, **arguments)
+    reconstructor = Reconstructor(like, **options)
     if "scan_lines_focus_m" in dict(like.adjustments):
         raise InputError("making scan lines from a full-matrix capture cannot be exported")
     if not all(levels := reconstructor.levels):

@@ -3,11 +3,18 @@
 import dataclasses
 import os
 from pathlib import Path
+from typing import cast
 
 from deepformer_jax._utils.errors import add_error_context, require_type
-from deepformer_jax.models import shipped, weights
+from deepformer_jax.models import SHIPPED_NAMES, shipped, weights
 from deepformer_jax.models.model import Model
 from deepformer_jax.models.registry import Network
+
+
+def resolve_model(model: object) -> Model:
+    """Return `model`, loaded if it is a name or a path."""
+    require_type("model", model, Model, str, os.PathLike)
+    return load_model(model) if isinstance(model, str | os.PathLike) else cast(Model, model)
 
 
 def load_model(
@@ -22,7 +29,7 @@ def load_model(
         strength: For a `declutter` network, from 0 (retrospective DAS) to 1 (the default).
     """
     require_type("run", run, str, os.PathLike)
-    if run in shipped.NAMES:
+    if run in SHIPPED_NAMES:
         model = shipped.load(str(run))[0]
     elif weights.is_weights_path(run):
         model = weights.read_weights(Path(run), network)[0]
