@@ -1,5 +1,5 @@
 from ._utils.errors import InputError
-from .acquisition import Acquisition, Probe, Recording, Transmits
+from .acquisition import Acquisition, Probe, Transmits
 from .acquisition.grid import Grid
 from .acquisition.subsampling import Subsampling
 from .core.beamformers.coherence import coherence_factor, short_lag_spatial_coherence
@@ -20,6 +20,7 @@ from .core.recipe import Recipe
 from .evaluation.comparison.resolution import measure_point_spread
 from .evaluation.comparison.result import Comparison
 from .formats import open_recording
+from .formats.recording import Recording
 from .imaging.adjustment import adjust
 from .imaging.autofocus.aberration import estimate_element_delays_s, remove_element_delays
 from .imaging.doppler import DopplerImage, DopplerImages, DopplerStream, doppler

@@ -41,7 +41,9 @@ def format_entry(name: str) -> Iterator[str]:
     target = getattr(df, name)
     signature = textwrap.fill(format_signature(name, target), 100, subsequent_indent="    ")
     yield from (f"## {name}", f"```text\n{signature}\n```", extract_description(target))
-    members = {key: getattr(target, key, None) for key in vars(target) if key[0] != "_"}
+    owners = [owner for owner in getattr(target, "__mro__", ()) if "deepformer" in owner.__module__]
+    keys = [key for owner in owners for key in vars(owner) if key[0] != "_"]
+    members = {key: getattr(target, key, None) for key in keys}
     if rows := [
         f"- `{format_signature(key, member)}`: {extract_description(member).splitlines()[0]}"
         for key, member in members.items()

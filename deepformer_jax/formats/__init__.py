@@ -18,6 +18,7 @@ from deepformer_jax.formats.containers import hdf5
 from deepformer_jax.formats.containers.tree import Group
 from deepformer_jax.formats.iq.conversion import IqKeys
 from deepformer_jax.formats.parts import Part, find_part, format_part_list
+from deepformer_jax.formats.recording import Recording as PublicRecording
 
 IMAGE_SUFFIXES = (
     ".png",
@@ -43,7 +44,7 @@ Reader = Callable[[Path], Recording | list[Part]]
 logger = logging.getLogger(__name__)
 
 
-def open_recording(path: str | os.PathLike[str], part: int | str | None = None) -> Recording:
+def open_recording(path: str | os.PathLike[str], part: int | str | None = None) -> PublicRecording:
     """Open a UFF, zea, SUPRA, Verasonics, PICMUS or bare-array file. Frames are read lazily.
 
     Args:
@@ -60,7 +61,7 @@ def open_recording(path: str | os.PathLike[str], part: int | str | None = None) 
             "%s has the parts %s; reading %s, and --part selects another",
             *(path, format_part_list(parts), recording.part),
         )
-    return recording
+    return PublicRecording(**vars(recording))
 
 
 def open_parts(path: str | os.PathLike[str]) -> list[Part]:

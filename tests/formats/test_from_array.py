@@ -1,12 +1,14 @@
 """`Recording.from_array` takes the keys of a sidecar."""
 
+import dataclasses
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import yaml
 
 import deepformer_jax as df
-from tests.support import CENTER_HZ, PITCH_M, SAMPLING_HZ, create_point_frame, find_peak_near
+from tests.support import CENTER_HZ, ELEMENT_X_M, PITCH_M, SAMPLING_HZ, create_point_frame
 
 POINT_M = (0.9e-3, 9e-3)
 RF = create_point_frame(POINT_M)[0]
@@ -29,10 +31,14 @@ KEYS = {
     ],
     ids=["numpy", "list", "jax", "analytic"],
 )
-def test_point_is_imaged_at_its_position(samples, axes):
-    images = df.reconstruct(df.Recording.from_array(samples, **{**KEYS, "axes": axes}))
-    peak_m = find_peak_near(images.envelope[0], images.x_m, images.z_m, POINT_M, radius_m=1.0)
-    np.testing.assert_allclose(peak_m, POINT_M, atol=PITCH_M / 2)
+def test_samples_and_geometry_are_kept(samples, axes):
+    recording = df.Recording.from_array(samples, **{**KEYS, "axes": axes})
+    np.testing.assert_allclose(list(recording), RF[None, None], atol=1e-6)
+    np.testing.assert_allclose(recording.acquisition.probe.element_x_m, ELEMENT_X_M)
+    assert (recording.acquisition.transmits.kind, recording.acquisition.is_iq) == (
+        "plane-wave",
+        False,
+    )
 
 
 def test_array_matches_the_same_array_in_a_file(tmp_path):
@@ -41,10 +47,18 @@ def test_array_matches_the_same_array_in_a_file(tmp_path):
     np.save(tmp_path / "scan.npy", samples)
     transmits = {"kind": "plane-wave", "angle_deg": angles_deg.tolist()}
     (tmp_path / "scan.yaml").write_text(yaml.safe_dump({**keys, "transmits": transmits}))
-    expected = df.reconstruct(df.open_recording(tmp_path / "scan.npy"))
+    expected = df.open_recording(tmp_path / "scan.npy")
     keys["transmits"] = {**transmits, "angle_deg": angles_deg}
-    actual = df.reconstruct(df.Recording.from_array(samples, **keys))
-    np.testing.assert_array_equal(actual.iq, expected.iq)
+    actual = df.Recording.from_array(samples, **keys)
+    np.testing.assert_array_equal(list(actual), list(expected))
+    np.testing.assert_equal(*(dataclasses.asdict(item.acquisition) for item in (actual, expected)))
+    for recording in (
+        actual,
+        expected,
+        expected.select(transmits=[0]),
+        df.adjust(expected, sound_speed_m_s=1500),
+    ):
+        assert isinstance(recording, df.Recording)
 
 
 @pytest.mark.parametrize(
