@@ -63,6 +63,17 @@ class Devices:
         return jax.make_array_from_process_local_data(NamedSharding(self._mesh, partition), tree)
 
 
+def disable_compilation_cache_if_distributed() -> None:
+    """Make every process compile every program that the processes run together.
+
+    On GPUs, XLA divides autotuning among those processes, and each waits for the others' results.
+    JAX writes its cache only from process 0, so after a restart the hosts that have no copy would
+    wait for a process that loaded the program and compiles nothing.
+    """
+    if jax.process_count() > 1:
+        jax.config.update("jax_enable_compilation_cache", False)
+
+
 def is_primary_process() -> bool:
     return jax.process_index() == 0
 

@@ -76,6 +76,7 @@ def train_model(
     """
     require_type("config", config, Config)
     require_type("workdir", workdir, str, os.PathLike)
+    parallel.disable_compilation_cache_if_distributed()
     custom_objects = {
         "model.network": network,
         "train.loss": loss,

@@ -49,7 +49,12 @@ def test_four_devices_match_one_device(uninterrupted_run, tmp_path):
     assert_final_states_close(Run(tmp_path), uninterrupted_run)
 
 
-def test_sigterm_stops_both_processes_and_single_process_resumes(uninterrupted_run, tmp_path):
+@pytest.mark.slow
+def test_sigterm_stops_both_processes_and_single_process_resumes(
+    uninterrupted_run, tmp_path, tmp_path_factory
+):
+    cache_directory = tmp_path_factory.mktemp("compiled")
+    environment = create_environment(2) | {"JAX_COMPILATION_CACHE_DIR": str(cache_directory)}
     with socket.create_server(("127.0.0.1", 0)) as server:
         distributed_options = (
             "--coordinator",
@@ -58,9 +63,7 @@ def test_sigterm_stops_both_processes_and_single_process_resumes(uninterrupted_r
             2,
         )
     processes = [
-        start_training(
-            tmp_path, *distributed_options, "--process", index, env=create_environment(2)
-        )
+        start_training(tmp_path, *distributed_options, "--process", index, env=environment)
         for index in range(2)
     ]
     try:
@@ -70,6 +73,8 @@ def test_sigterm_stops_both_processes_and_single_process_resumes(uninterrupted_r
     finally:
         for process in processes:
             process.kill()
+    # With entries that only its host has, process 0 would not join the others' GPU autotuning.
+    assert not list(cache_directory.iterdir())
     assert Run(tmp_path).read_latest_record().step in range(10, 40)
     assert_final_states_close(
         df.train_model(df.load_config(TINY_CONFIG), tmp_path), uninterrupted_run
