@@ -1,6 +1,7 @@
 """Writing of dataset shards, each independently, in this process or on an Apache Beam worker."""
 
 import importlib.util
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -66,11 +67,13 @@ def write_shards_on_beam(shards: Sequence[Shard], options: Any, runner: Any) -> 
     )
     # Beam's default runner would download an executable.
     with beam.Pipeline(runner or configured_runner or "FnApiRunner", options) as pipeline:
-        (
-            pipeline
-            | beam.Create(shards).with_output_types(Any)
-            | beam.Map(lambda shard: write_shard(shard))
-        )
+        pipeline | beam.Create(shards).with_output_types(Any) | beam.Map(_write_shard_on_worker)
+
+
+def _write_shard_on_worker(shard: Any) -> None:
+    """Workers may share a GPU, and by default JAX reserves 75% of it at the first computation."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    write_shard(shard)
 
 
 def generate_examples(shard: Shard) -> Iterator[tuple[str, dict[str, Any]]]:

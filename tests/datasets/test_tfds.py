@@ -1,5 +1,8 @@
 """TFDS's readers, and Apache Beam."""
 
+import os
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,6 +20,7 @@ from tests.training.processes import TINY_CONFIG
 @pytest.mark.needs_extra
 def test_beam_build_matches_local_build(tmp_path, monkeypatch):
     pytest.importorskip("apache_beam")
+    monkeypatch.setattr(os, "environ", os.environ.copy())
     beam_options = ("--beam", f"profile_cpu,profile_location={tmp_path}/beam")
     run_command(
         "build-dataset",
@@ -27,6 +31,7 @@ def test_beam_build_matches_local_build(tmp_path, monkeypatch):
         f"data.cache_dir={tmp_path}",
     )
     assert any(b"shards.py" in profile.read_bytes() for profile in tmp_path.glob("beam/*/*"))
+    assert os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
 
     expected = df.build_dataset(df.load_config(TINY_CONFIG))
     monkeypatch.setattr(shards, "write_shard", None)
@@ -44,6 +49,13 @@ def test_beam_build_matches_local_build(tmp_path, monkeypatch):
             np.testing.assert_array_equal(
                 by_directory[index]["target"], expected.read_target(split, index)
             )
+
+
+@pytest.mark.slow
+def test_imports_of_a_beam_worker_do_not_initialize_a_device():
+    """JAX reads XLA_PYTHON_CLIENT_PREALLOCATE once, and a worker sets it after its imports."""
+    command = [sys.executable, "-c", "import deepformer_jax.workflows.dataset_building"]
+    subprocess.run(command, env={**os.environ, "JAX_PLATFORMS": "unavailable"}, check=True)
 
 
 def test_concurrent_build_waits_for_lock(tmp_path):
