@@ -3,45 +3,63 @@
 import contextlib
 import hashlib
 import os
-import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from deepformer_jax._utils import temporary_directories
 from deepformer_jax._utils.errors import InputError
 
-TEMPORARY_PREFIX = ".writing-"
 OUTPUT_MARKER = b"Written by deepformer-jax"
 """Identifies our output files. Changing it makes existing output irreplaceable."""
 MARKER_WINDOW_BYTES = 256
 
 
+class WriteError(OSError):
+    """A failed write. The message names the file and the cause, in one line."""
+
+
 @contextlib.contextmanager
-def write_atomically(path: Path) -> Iterator[Path]:
-    """Yield a temporary path for a file or directory, and rename it to `path` on success."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=TEMPORARY_PREFIX) as directory:
-        temporary_path = Path(directory) / path.name
-        yield temporary_path
-        for written in list_files(Path(directory)):
-            with written.open("r+b") as file:
-                os.fsync(file)
-        temporary_path.replace(path)
+def write_atomically(path: Path, *, remove_abandoned: bool = True) -> Iterator[Path]:
+    """Yield a temporary path for a file or directory, and rename it to `path` on success.
+
+    Args:
+        path: The destination, which a `WriteError` names.
+        remove_abandoned: Whether to first remove what killed processes left beside `path`, which
+            lists that directory.
+    """
+    with translate_write_errors(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if remove_abandoned:
+            temporary_directories.remove_abandoned_directories(path.parent)
+        with temporary_directories.create_locked_directory(path.parent) as directory:
+            temporary_path = directory / path.name
+            yield temporary_path
+            for written in list_files(temporary_path) or [temporary_path]:
+                with written.open("r+b") as file:
+                    os.fsync(file)
+            temporary_path.replace(path)
 
 
 def write_text(path: Path, text: str) -> None:
-    with translate_write_errors(path), write_atomically(path) as temporary_path:
+    with write_atomically(path) as temporary_path:
         temporary_path.write_text(text, encoding="utf-8")
 
 
 @contextlib.contextmanager
 def translate_write_errors(path: Path, failure: type[Exception] = OSError) -> Iterator[None]:
-    """Convert an `OSError`, or a library's `failure` type, to an `OSError` of one line."""
+    """Convert an `OSError`, or a library's `failure` type, to a `WriteError`."""
     try:
         yield
+    except WriteError:
+        raise
     except (OSError, failure) as error:
         reason = getattr(error, "strerror", None) or str(error).partition("\n")[0]
-        raise OSError(f"{path} could not be written ({reason}); earlier work is intact") from error
+        # The error may concern another file, such as one that a user's `read_frame` opens.
+        other_path = str(getattr(error, "filename", None) or "")
+        if other_path and temporary_directories.TEMPORARY_PREFIX not in other_path:
+            reason = f"{other_path}: {reason}"
+        message = f"{path} could not be written ({reason}); earlier work is intact"
+        raise WriteError(message) from error
 
 
 def require_own_output(path: Path, marker: bytes = OUTPUT_MARKER) -> None:
@@ -72,12 +90,6 @@ def _has_marker(path: Path, marker: bytes) -> bool:
 
 def list_files(directory: Path) -> list[Path]:
     return sorted(path for path in directory.rglob("*") if path.is_file())
-
-
-def remove_temporary_files(directory: Path) -> None:
-    """Remove what a killed process left. The caller must be the only writer of `directory`."""
-    for temporary_directory in directory.glob(f"{TEMPORARY_PREFIX}*"):
-        shutil.rmtree(temporary_directory)
 
 
 def compute_checksum(path: Path) -> str:

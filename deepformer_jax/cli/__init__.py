@@ -38,6 +38,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     logger.setLevel(logging.INFO)
     # SystemExit runs the cleanup that deletes temporary files and restores the terminal.
     signal.signal(signal.SIGTERM, lambda signal_number, _: sys.exit(128 + signal_number))
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, signal.getsignal(signal.SIGTERM))
     try:
         app(arguments)
     except (InputError, OSError) as error:

@@ -102,7 +102,7 @@ class Pairs:
             and shutil.disk_usage(self._spill_directory).free > RESERVED_DISK_BYTES
         ):
             for path, array in zip(self._get_spill_paths(index), arrays, strict=True):
-                with files.write_atomically(path) as temporary_path:
+                with files.write_atomically(path, remove_abandoned=False) as temporary_path:
                     np.save(temporary_path, array)
                     restrict_to_owner([temporary_path])
         return pair

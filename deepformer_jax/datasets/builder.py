@@ -14,9 +14,9 @@ import filelock
 import numpy as np
 import tensorflow_datasets as tfds
 
-from deepformer_jax._utils import files
 from deepformer_jax._utils.errors import InputError, add_error_context
 from deepformer_jax._utils.progress import Progress, ignore_progress
+from deepformer_jax._utils.temporary_directories import remove_all_directories
 from deepformer_jax.acquisition import Recording
 from deepformer_jax.acquisition.default_grid import create_default_grid
 from deepformer_jax.core.recipe import Recipe
@@ -103,7 +103,7 @@ class ChannelDataBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  
         for stale_directory in build_directory.glob("incomplete.*"):
             shutil.rmtree(stale_directory)
         create_private_directory(self._staging_directory)
-        files.remove_temporary_files(self._staging_directory)
+        remove_all_directories(self._staging_directory)
         planned_shards = [
             shard for split in self.manifest.splits for shard in self._plan_shards(split)
         ]

@@ -15,6 +15,7 @@ import orbax.checkpoint as ocp
 from deepformer_jax._utils import files
 from deepformer_jax._utils.errors import InputError, add_error_context
 from deepformer_jax._utils.settings import Settings
+from deepformer_jax._utils.temporary_directories import TEMPORARY_PREFIX, remove_all_directories
 from deepformer_jax.training.step import State
 
 RETAINED_LATEST_COUNT = 2
@@ -142,8 +143,8 @@ class Checkpoints:
         }
         for step in set(self.list_steps()) - retained_steps:
             # Rename before deleting, so that SIGKILL cannot leave a partial checkpoint.
-            (self.directory / str(step)).rename(self.directory / f"{files.TEMPORARY_PREFIX}{step}")
-        files.remove_temporary_files(self.directory)
+            (self.directory / str(step)).rename(self.directory / f"{TEMPORARY_PREFIX}{step}")
+        remove_all_directories(self.directory)
 
     def _scan_records(self, verify_arrays: bool) -> dict[int, Record | None]:
         """Return each step's record, or None if corrupt, for one consistent directory listing."""

@@ -12,7 +12,7 @@ from typing import Any
 import filelock
 import jax
 
-from deepformer_jax._utils import files
+from deepformer_jax._utils import files, temporary_directories
 from deepformer_jax._utils.errors import InputError, add_error_context
 from deepformer_jax._utils.settings import Settings
 from deepformer_jax.datasets.split import FrameId
@@ -76,8 +76,8 @@ class Run:
         except filelock.Timeout as error:
             raise InputError(f"{self.directory}: another process is training this run") from error
         with lock:
-            for directory in (self.directory, self.checkpoints.directory):
-                files.remove_temporary_files(directory)
+            temporary_directories.remove_abandoned_directories(self.directory)
+            temporary_directories.remove_all_directories(self.checkpoints.directory)
             shutil.rmtree(self.spill_directory, ignore_errors=True)
             try:
                 yield

@@ -6,6 +6,7 @@ import h5py
 import numpy as np
 
 from deepformer_jax._utils import files
+from deepformer_jax._utils.deferred_error_file import DeferredErrorFile
 from deepformer_jax._utils.errors import InputError
 from deepformer_jax._utils.progress import Progress, ignore_progress
 from deepformer_jax.acquisition import UNUSED, Acquisition, Probe, Recording, project_onto_ray
@@ -27,7 +28,11 @@ def write_uff(recording: Recording, path: Path, progress: Progress = ignore_prog
         raise InputError("UFF output requires RF samples, and these are IQ")
     n_transmits, _, n_samples = acquisition.shape
     shape = (n_transmits, len(acquisition.probe.element_x_m), n_samples)
-    with files.write_atomically(path) as temporary_path, h5py.File(temporary_path, "w") as file:
+    with (
+        files.write_atomically(path) as temporary_path,
+        DeferredErrorFile(temporary_path) as output,
+        h5py.File(output, "w") as file,
+    ):
         write_version(file)
         group = _write_metadata(file, acquisition)
         data = group.create_dataset(
@@ -48,6 +53,7 @@ def write_uff(recording: Recording, path: Path, progress: Progress = ignore_prog
                 traces = np.zeros((last + 1 - first, n_samples), np.float32)
                 traces[elements[active_channels] - first] = frame[transmit, active_channels]
                 data[index, transmit, first : last + 1] = traces
+            output.raise_deferred_error()
             progress("Writing", index + 1, len(recording), "")
 
 

@@ -69,21 +69,22 @@ def write_npy_files(
     }
     with tempfile.TemporaryDirectory(dir=directory) as temporary_path:
         for name, value in constants.items():
-            np.save(Path(temporary_path, name), np.asarray(value, float))
+            _append_values(Path(temporary_path, f"{name}.npy"), np.asarray(value, float))
         for image in images:
             for name, values in image._asdict().items():
                 if values is not None:
-                    _append_frame(Path(temporary_path, f"{name}.npy"), values, len(images))
+                    _append_values(Path(temporary_path, f"{name}.npy"), values, len(images))
         yield sorted(Path(temporary_path).iterdir())
 
 
-def _append_frame(path: Path, frame: np.ndarray, n_frames: int) -> None:
+def _append_values(path: Path, values: np.ndarray, *leading_shape: int) -> None:
+    """Append to an NPY file. Unlike `np.save`, a failed write raises the system's error."""
     with path.open("ab") as file:
         if not file.tell():
-            shape = (n_frames, *frame.shape)
-            header = {"descr": frame.dtype.str, "fortran_order": False, "shape": shape}
+            shape = (*leading_shape, *values.shape)
+            header = {"descr": values.dtype.str, "fortran_order": False, "shape": shape}
             np.lib.format.write_array_header_1_0(file, header)
-        file.write(frame.tobytes())
+        file.write(values.tobytes())
 
 
 WRITERS: dict[str, Callable[..., None]] = {".npz": write_npz, ".mat": write_mat, ".uff": uff.write}

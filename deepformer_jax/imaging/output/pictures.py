@@ -12,6 +12,7 @@ import av
 import numpy as np
 from jaxtyping import UInt8
 
+from deepformer_jax._utils.deferred_error_file import DeferredErrorFile
 from deepformer_jax._utils.files import OUTPUT_MARKER
 from deepformer_jax.imaging.output.scan_conversion import ScanConverter
 from deepformer_jax.imaging.stream import Images, Stream
@@ -41,7 +42,7 @@ def encode_pictures(
     """Write grey pictures or, with the `palette` that a GIF is limited to, RGB ones."""
     container, codec, grey_format, color_format, options = CODECS[path.suffix.lower()]
     pixel_format = grey_format if palette is None else color_format
-    with path.open("wb") as file, av.open(file, "w", container, options) as movie:
+    with DeferredErrorFile(path) as file, av.open(file, "w", container, options) as movie:
         rate = Fraction(frames_per_s).limit_denominator(1000)
         stream = movie.add_stream(codec, rate, {"crf": "15"} if codec == "h264" else {})
         assert isinstance(stream, av.VideoStream)
@@ -52,6 +53,7 @@ def encode_pictures(
                 encoder.height, encoder.width = frame.height, frame.width
                 encoder.pix_fmt = pixel_format
             movie.mux(stream.encode(frame))
+            file.raise_deferred_error()
         movie.mux(stream.encode())
     _insert_marker(path, container)
 

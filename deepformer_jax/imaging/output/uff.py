@@ -5,6 +5,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from deepformer_jax._utils.deferred_error_file import DeferredErrorFile
 from deepformer_jax._utils.files import OUTPUT_MARKER
 from deepformer_jax.acquisition.grid import Grid, PixelGrid
 from deepformer_jax.formats.uff.objects import (
@@ -22,7 +23,7 @@ POSITION_TOLERANCE_M = 1e-7
 def write(images: Images | Stream, path: Path) -> None:
     """Store (frame, 1, 1, pixel) with depth fastest. MATLAB reverses the axes of HDF5."""
     grid, acquisition = images.grid, images.acquisition
-    with h5py.File(path, "w", userblock_size=512) as file:
+    with DeferredErrorFile(path) as output, h5py.File(output, "w", userblock_size=512) as file:
         write_version(file)
         group = write_object(
             file,
@@ -32,22 +33,25 @@ def write(images: Images | Stream, path: Path) -> None:
             sampling_frequency=acquisition.sound_speed_m_s / (2 * grid.depth_step_m),
         )
         _write_scan(group, grid)
-        _write_pixels(group, images)
+        real, imag = _create_pixel_datasets(group, (len(images), 1, 1, grid.x_m.size))
+        for index, image in enumerate(images):
+            pixels = np.asarray(image.envelope if image.iq is None else image.iq).T.ravel()
+            real[index, 0, 0], imag[index, 0, 0] = pixels.real, pixels.imag
+            output.raise_deferred_error()
     with path.open("r+b") as user_block:  # HDF5 readers skip it
         user_block.write(OUTPUT_MARKER)
 
 
-def _write_pixels(parent: h5py.Group, images: Images | Stream) -> None:
+def _create_pixel_datasets(
+    parent: h5py.Group, shape: tuple[int, ...]
+) -> tuple[h5py.Dataset, h5py.Dataset]:
     data = parent.create_group("data")
     mark_numeric(data, is_complex=True)
-    shape = (len(images), 1, 1, images.grid.x_m.size)
     real, imag = (data.create_dataset(name, shape, "f4") for name in ("real", "imag"))
-    for part in (real, imag):
-        mark_numeric(part)
+    for component in (real, imag):
+        mark_numeric(component)
     imag.attrs["imaginary"] = [1]
-    for index, image in enumerate(images):
-        pixels = np.asarray(image.envelope if image.iq is None else image.iq).T.ravel()
-        real[index, 0, 0], imag[index, 0, 0] = pixels.real, pixels.imag
+    return real, imag
 
 
 def _write_scan(parent: h5py.Group, grid: Grid | PixelGrid) -> None:
