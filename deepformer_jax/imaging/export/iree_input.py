@@ -12,6 +12,13 @@ from jax.interpreters import mlir
 from deepformer_jax._utils.errors import InputError
 from deepformer_jax._utils.files import OUTPUT_MARKER
 
+REDUCTIONS = (
+    stablehlo.ReduceOp,
+    stablehlo.ReduceWindowOp,
+    stablehlo.DotGeneralOp,
+    stablehlo.ConvolutionOp,
+)
+
 
 def create_iree_input(exported: jax.export.Exported, frame_dtype: np.dtype) -> bytes:
     """Return MLIR without source paths, whose `module.main` takes a frame of `frame_dtype`."""
@@ -27,6 +34,29 @@ def create_iree_input(exported: jax.export.Exported, frame_dtype: np.dtype) -> b
         marker = ir.StringAttr.get(OUTPUT_MARKER.decode())
         main.attributes["iree.reflection"] = ir.DictAttr.get({"generator": marker})
         return str(module).encode()  # without locations
+
+
+def isolate_constant_reductions(content: bytes) -> bytes:
+    """Put a barrier before each reduction of values that derive from constants alone.
+
+    If they are all equal, IREE inlines one into the reduction's body, and adds it once per vector
+    and not per element: `abs(full(3, 0.25)).sum()` gives 0.25. Calls must already be inlined.
+    """
+    constants: set[ir.Value] = set()
+
+    def visit_operation(operation: ir.Operation) -> ir.WalkResult:
+        view, operands = operation.opview, list(operation.operands)
+        if isinstance(view, REDUCTIONS) and constants.issuperset(operands):
+            with ir.InsertionPoint(operation):
+                operation.operands[0] = stablehlo.optimization_barrier(operands[:1])
+        elif constants.issuperset(operands):  # a constant itself has no operands
+            constants.update(operation.results)
+        return ir.WalkResult.ADVANCE
+
+    with mlir.make_ir_context(), ir.Location.unknown():
+        module = ir.Module.parse(content)
+        module.operation.walk(visit_operation)
+        return str(module).encode()
 
 
 def _split_complex_pad(operation: ir.Operation) -> ir.WalkResult:

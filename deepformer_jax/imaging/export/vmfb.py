@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from deepformer_jax._utils.errors import InputError
-from deepformer_jax.imaging.export.iree_input import create_iree_input
+from deepformer_jax.imaging.export.iree_input import create_iree_input, isolate_constant_reductions
 
 TOLERANCE = 1e-3
 """For the norm of each output's error, relative to the norm of JAX's output."""
@@ -60,12 +60,10 @@ def _compile_module(exported: jax.export.Exported, frame_dtype: np.dtype, cpu: s
     from iree.compiler.tools.binaries import find_tool
 
     content = create_iree_input(exported, frame_dtype)
-    for tool, *flags in (
-        ("iree-opt", f"--pass-pipeline={PREPROCESSING}"),
-        ("iree-compile", *COMPILER_FLAGS, f"--iree-llvmcpu-target-cpu={cpu}"),
-    ):
-        content = _run_process(tool, [find_tool(tool), *flags, "-"], content)
-    return content
+    command = [find_tool("iree-opt"), f"--pass-pipeline={PREPROCESSING}", "-"]
+    content = isolate_constant_reductions(_run_process("iree-opt", command, content))
+    command = [find_tool("iree-compile"), *COMPILER_FLAGS, f"--iree-llvmcpu-target-cpu={cpu}", "-"]
+    return _run_process("iree-compile", command, content)
 
 
 def _verify_module(path: Path, frame: np.ndarray, expected_arrays: dict[str, np.ndarray]) -> None:
