@@ -40,6 +40,8 @@ class Recording:
         corrections: How the reader changes the stored samples, such as by pulse compression.
         prf_hz: The pulse repetition frequency that a pixel sees, which is the frame rate.
         frames_per_burst: If there may be pauses, the consecutive frames between them.
+        echo_frequency_hz: What Doppler scales velocities by, if the pulse puts the echoes at
+            another frequency than the acquisition's centre frequency.
     """
 
     name: str
@@ -55,6 +57,7 @@ class Recording:
     corrections: tuple[str, ...] = ()
     prf_hz: float | None = None
     frames_per_burst: int | None = None
+    echo_frequency_hz: float | None = None
 
     def __post_init__(self) -> None:
         require_type("acquisition", self.acquisition, Acquisition)
@@ -62,6 +65,8 @@ class Recording:
         require_type("read_frame", self.read_frame, Callable)
         if self.prf_hz is not None:
             require_between("prf_hz", self.prf_hz, *PRF_RANGE_HZ, "Hz")
+        if self.echo_frequency_hz is not None:
+            require_between("echo_frequency_hz", self.echo_frequency_hz, 1e4, 1e9, "Hz")
         if self.frames_per_burst is not None:
             require_type("frames_per_burst", self.frames_per_burst, int, np.integer)
             require_between("frames_per_burst", self.frames_per_burst, 2, np.inf, "frames")

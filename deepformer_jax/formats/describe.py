@@ -28,6 +28,7 @@ def describe_recording(recording: Recording) -> dict[str, Any]:
         "transmit_kind": transmits.kind,
         "focus_m": float(np.median(transmits.focus_m)) if transmits.are_scan_lines else None,
         "center_frequency_hz": acquisition.center_frequency_hz,
+        "echo_frequency_hz": recording.echo_frequency_hz,
         "bandwidth_hz": acquisition.bandwidth_hz,
         "sampling_frequency_hz": acquisition.sampling_frequency_hz,
         "sound_speed_m_s": acquisition.sound_speed_m_s,

@@ -30,13 +30,13 @@ def find_common_channel_table(pipeline: Pipeline, recording: Recording) -> jax.A
 
 
 def find_echo_frequency_hz(recording: Recording) -> float:
-    """Return the centre frequency or, within a user's pass band, the echoes' mean frequency.
+    """Return the stated frequency or, within a user's pass band, the echoes' mean frequency.
 
     A pass band makes its midpoint the centre frequency, wherever the echoes lie within it.
     """
     acquisition = recording.acquisition
     if "pass_band_hz" not in dict(recording.adjustments):
-        return acquisition.center_frequency_hz
+        return recording.echo_frequency_hz or acquisition.center_frequency_hz
     frame = next((frame for frame in recording if frame.any()), recording[0])
     iq = np.asarray(demodulate(frame[len(frame) // 2][None], plan_demodulation(acquisition)))
     iq = iq[..., int(RING_DOWN_FRACTION * iq.shape[-1]) :]
