@@ -23,5 +23,8 @@ def project_onto_direction(x_m: Any, z_m: Any, sin: Any, cos: Any) -> tuple[Any,
 
 
 def compute_scan_position_m(origin_x_m: Values, angle_rad: Values) -> Values:
-    """Return a coordinate that grows from left to right, whether lines are parallel or fan out."""
-    return origin_x_m + 0.01 * angle_rad
+    """Return a coordinate that grows from left to right, whether lines are parallel or fan out.
+
+    Converging lines keep their order unless they cross within 4 mm of the probe.
+    """
+    return origin_x_m + 4e-3 * angle_rad

@@ -31,7 +31,7 @@ class GridConfig(Settings):
 
 
 def create_default_grid(acquisition: Acquisition, config: GridConfig | None = None) -> Grid:
-    """Return a line for each focused transmit, or else for each element, or else a sector."""
+    """Return a line for each focused transmit, or else for each element, or else a fan."""
     config = config or GridConfig()
     transmits, probe = acquisition.transmits, acquisition.probe
     depth_m = _choose_depths_m(acquisition, config)
@@ -40,9 +40,13 @@ def create_default_grid(acquisition: Acquisition, config: GridConfig | None = No
     elif "focused" in transmits.kind:
         raise InputError(f"a mix of {transmits.kind} transmits makes no one image; select one kind")
     elif width_rad := choose_sector_rad(acquisition, config):
-        # Four lines to a beam's width keep a point within half a wavelength of one.
-        count = 2 * int(2 * width_rad * probe.width_m / acquisition.wavelength_m) + 3
+        count = _count_sector_lines(acquisition, width_rad)
         x_m, angle_rad = np.zeros(count), np.linspace(-width_rad / 2, width_rad / 2, count)
+    elif width_rad := choose_trapezoid_rad(acquisition, config):
+        origins_m = select_line_origins_m(acquisition)
+        count = max(_count_sector_lines(acquisition, width_rad), len(origins_m))
+        x_m = np.linspace(origins_m[0], origins_m[-1], count)
+        angle_rad = np.linspace(-width_rad / 2, width_rad / 2, count)
     else:
         x_m = select_line_origins_m(acquisition)
         angle_rad = probe.compute_normal_rad(x_m)
@@ -135,6 +139,35 @@ def choose_sector_rad(acquisition: Acquisition, config: GridConfig) -> float:
         if is_small and half_angle_rad > MIN_SECTOR_HALF_ANGLE_RAD
         else 0.0
     )
+
+
+def choose_trapezoid_rad(acquisition: Acquisition, config: GridConfig) -> float:
+    """Return the angle between the outermost lines of a fan from the whole probe, or else zero.
+
+    This serves steered waves that leave the strip under a small flat probe, but whose sector would
+    be narrower than that strip near the probe.
+    """
+    transmits, probe = acquisition.transmits, acquisition.probe
+    depth_m, angles_rad = acquisition.depth_range_m[1], np.unique(transmits.angle_rad.round(3))
+    if (
+        probe.is_convex
+        or config.sector_deg is not None
+        or transmits.are_scan_lines
+        or depth_m <= 2 * probe.width_m
+        or choose_sector_rad(acquisition, config)
+    ):
+        return 0.0
+    half_angle_rad = np.abs(angles_rad).max()
+    # Origins that move with the angle are beams from a virtual apex. Each serves a wedge.
+    origin_steps_m = np.diff(transmits.origin_x_m[np.argsort(transmits.angle_rad)])
+    if len(angles_rad) == len(transmits) > 1 and (origin_steps_m > ROUNDING).all():
+        return float(2 * half_angle_rad + np.diff(angles_rad).min())
+    return float(2 * half_angle_rad) * bool(depth_m * np.tan(half_angle_rad) > probe.width_m)
+
+
+def _count_sector_lines(acquisition: Acquisition, width_rad: float) -> int:
+    """Four lines to a beam's width keep a point within half a wavelength of one."""
+    return 2 * int(2 * width_rad * acquisition.probe.width_m / acquisition.wavelength_m) + 3
 
 
 def _count_line_steps(gaps: Float[np.ndarray, " gap"]) -> Int[np.ndarray, " gap"]:

@@ -7,6 +7,7 @@ from deepformer_jax.acquisition.coordinates import Values, project_onto_directio
 from deepformer_jax.acquisition.default_grid import (
     GridConfig,
     choose_sector_rad,
+    choose_trapezoid_rad,
     create_default_grid,
 )
 from deepformer_jax.acquisition.description import Acquisition
@@ -34,7 +35,7 @@ def trace_rays(
         angle_rad = np.arctan2(x_m, np.abs(z_m - probe.apex_z_m))
     elif transmits.are_scan_lines and len(transmits) == 1:
         angle_rad = np.full(x_m.shape, transmits.angle_rad[0])
-    elif transmits.are_scan_lines:
+    elif transmits.are_scan_lines or choose_trapezoid_rad(acquisition, config):
         scan = create_default_grid(acquisition, GridConfig(depths=2))
         _, line = locate_points(scan, x_m, z_m)
         angle_rad = np.interp(line, np.arange(scan.shape[1]), scan.angle_rad)

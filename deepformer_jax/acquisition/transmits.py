@@ -104,9 +104,12 @@ class Transmits:
 
     @property
     def have_crossing_lines(self) -> bool:
-        order = np.argsort(self.position_m)
-        steps = np.diff([self.origin_x_m[order], self.angle_rad[order]])
-        return bool((steps < -10 * ROUNDING).any())
+        """Whether lines converge, other than where a view's steering ramps to zero at its edge."""
+        order = self.arrange_in_zones()[0]
+        is_reversed = np.diff([self.origin_x_m[order], self.angle_rad[order]]) < -10 * ROUNDING
+        gaps = np.flatnonzero(is_reversed[1])
+        is_ramp = 1 < len(gaps) < len(order) / 2 and np.ptp(gaps) == len(gaps) - 1
+        return bool(is_reversed[0].any() or (len(gaps) and not is_ramp))
 
     def arrange_in_zones(self) -> Int[np.ndarray, "zone line"]:
         """Return the transmits' indices, from left to right and from the shallowest focus.

@@ -8,7 +8,12 @@ from pydantic import Field
 
 from deepformer_jax._utils.settings import Settings
 from deepformer_jax.acquisition import Acquisition, Recording
-from deepformer_jax.acquisition.default_grid import create_default_grid, select_line_origins_m
+from deepformer_jax.acquisition.default_grid import (
+    GridConfig,
+    choose_trapezoid_rad,
+    create_default_grid,
+    select_line_origins_m,
+)
 from deepformer_jax.acquisition.firing import has_ideal_delays
 from deepformer_jax.core.recipe import Recipe, ResolvedRecipe
 from deepformer_jax.core.signal.demodulation import plan_demodulation
@@ -107,6 +112,7 @@ def _list_corrections(recording: Recording) -> list[str]:
         "IQ upsampling": acquisition.is_iq and plan_demodulation(acquisition).upsampling > 1,
         "lines within the receive aperture": not transmits.are_scan_lines
         and len(select_line_origins_m(acquisition)) < len(probe.element_x_m),
+        "lines beyond the probe": choose_trapezoid_rad(acquisition, GridConfig()) > 0,
     }
     return [*recording.corrections, *(name for name, applies in is_applied.items() if applies)]
 
