@@ -18,6 +18,8 @@ MIN_COMPRESSION = 2.0
 """A waveform is a chirp or a code if its matched filter shortens it by this factor."""
 HARMONIC_RATIOS = (1.75, 2.25)
 """Of the echoes' frequency to the pulse's, between which the second harmonic is imaged."""
+MAX_ECHO_OFFSET = 0.75
+"""Relative to the centre frequency: the half-width of the default pass band."""
 
 
 class Pulse(NamedTuple):
@@ -48,6 +50,16 @@ def analyze_waveform(waveform: Float[np.ndarray, " sample"]) -> Pulse:
 def is_harmonic(recording: Recording, pulse_hz: float) -> bool:
     low, high = HARMONIC_RATIOS
     return low * pulse_hz <= recording.acquisition.center_frequency_hz <= high * pulse_hz
+
+
+def set_echo_frequency(recording: Recording, frequency_hz: float) -> Recording:
+    """Record `frequency_hz` for Doppler, unless the pass band rejects echoes at that frequency."""
+    acquisition, rate_hz = recording.acquisition, recording.acquisition.sampling_frequency_hz
+    center_hz = acquisition.center_frequency_hz
+    half_width_hz = min(MAX_ECHO_OFFSET * center_hz, rate_hz / (2 if acquisition.is_iq else 4))
+    if not 1e-6 * center_hz < abs(frequency_hz - center_hz) < half_width_hz:
+        return recording
+    return dataclasses.replace(recording, echo_frequency_hz=float(frequency_hz))
 
 
 def compress_pulses(recording: Recording, pulses: Sequence[Pulse], pulse_hz: float) -> Recording:

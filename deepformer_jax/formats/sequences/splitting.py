@@ -10,8 +10,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from deepformer_jax.acquisition import Recording
+from deepformer_jax.acquisition import Recording, Transmits
 from deepformer_jax.acquisition.coordinates import ROUNDING
+from deepformer_jax.acquisition.transmits import PerTransmit
 from deepformer_jax.formats.parts import Indices, Part, collect_parts, group_indices
 from deepformer_jax.formats.sequences import coded_transmits, repeats
 from deepformer_jax.formats.sequences.pulses import (
@@ -19,6 +20,7 @@ from deepformer_jax.formats.sequences.pulses import (
     Pulse,
     compress_pulses,
     is_harmonic,
+    set_echo_frequency,
 )
 from deepformer_jax.formats.sequences.timing import Timeline
 
@@ -107,9 +109,10 @@ class _Sequence:
             return []
         normal_rad = self._recording.acquisition.probe.compute_normal_rad(transmits.origin_x_m)
         steering_deg = np.degrees(transmits.angle_rad - normal_rad).round(1) + 0.0
-        groups = _group(indices, [f"{angle:+g}deg" for angle in steering_deg])
-        groups = [(f"steered{name}", group) for name, group in groups]
-        return groups if min(len(group) for _, group in groups) > 1 else []
+        views = _find_views(transmits, steering_deg)
+        if min(map(len, views)) < 2:
+            return []
+        return [(f"steered{np.median(steering_deg[view]):+g}deg", indices[view]) for view in views]
 
     def split_by_repeat_count(self, indices: Indices) -> Groups:
         """Separate an ensemble, as for Doppler, from transmits that are repeated less often."""
@@ -139,6 +142,7 @@ class _Sequence:
         recording = repeats.merge_repeats(
             self._recording, indices, identities, gains, self._timeline
         )
+        recording = set_echo_frequency(recording, order * self._pulse_hz)
         is_coded = self._is_coded[indices].all()
         return coded_transmits.decode_transmits(recording) if is_coded else recording
 
@@ -154,6 +158,22 @@ class _Sequence:
             acquisition=dataclasses.replace(acquisition, bandwidth_hz=distance_hz),
             inferred=(*recording.inferred, "second-harmonic pass band"),
         )
+
+
+def _find_views(transmits: Transmits, steering_deg: PerTransmit) -> list[Indices]:
+    """Return the transmits of each view, whose steering may vary from line to line.
+
+    If all origins fire equally often, the nth transmit of each is one sweep, and sweeps that are
+    steered alike are one view. Otherwise each steering angle is a view.
+    """
+    origins = list(group_indices(np.rint(transmits.origin_x_m / ROUNDING).tolist()).values())
+    if len(set(map(len, origins))) == 1:
+        sweeps = np.transpose(origins)
+        groups = group_indices(row.tobytes() for row in steering_deg[sweeps]).values()
+        views = [np.sort(sweeps[group], axis=None) for group in groups]
+        if not any(transmits[view].have_crossing_lines for view in views):
+            return views
+    return list(group_indices(steering_deg.tolist()).values())
 
 
 def _group[Key](indices: Indices, keys: list[Key]) -> list[tuple[Key, Indices]]:

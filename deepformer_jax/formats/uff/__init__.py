@@ -17,6 +17,7 @@ from deepformer_jax.formats.iq.conversion import (
     describe_override_file,
 )
 from deepformer_jax.formats.parts import Part, collect_parts
+from deepformer_jax.formats.sequences.pulses import HARMONIC_RATIOS
 from deepformer_jax.formats.sequences.splitting import split_sequence
 from deepformer_jax.formats.sequences.timing import Timeline
 from deepformer_jax.formats.uff.waves import read_transmits
@@ -40,8 +41,10 @@ def read(path: Path, file: h5py.File, keys: IqKeys) -> list[Part]:
 
     def read_parts(name: str) -> list[Part]:
         recording = _read_channel_data(path, file, name, keys)
-        timeline = _read_timeline(hdf5.get_group(file, name), recording)
-        return split_sequence(recording, timeline=timeline)
+        group = hdf5.get_group(file, name)
+        pulse_hz = hdf5.read_number(group, "pulse/center_frequency", 0.0)
+        timeline = _read_timeline(group, recording)
+        return split_sequence(recording, pulse_hz=pulse_hz, timeline=timeline)
 
     return collect_parts([(name, name) for name in names], read_parts)
 
@@ -97,7 +100,9 @@ def _read_channel_data(path: Path, file: h5py.File, name: str, keys: IqKeys) -> 
 
     sampling_hz = hdf5.read_number(group, "sampling_frequency")
     stated_hz = hdf5.read_number(group, "pulse/center_frequency", 0.0)
-    stated_hz = stated_hz or keys.modulation_frequency_hz or modulation_hz
+    demodulation_hz = keys.modulation_frequency_hz or modulation_hz
+    if not stated_hz or HARMONIC_RATIOS[0] <= demodulation_hz / stated_hz <= HARMONIC_RATIOS[1]:
+        stated_hz = demodulation_hz
     acquisition = Acquisition(
         probe=probe,
         transmits=transmits,

@@ -13,6 +13,7 @@ from deepformer_jax.acquisition import Acquisition, Recording, Transmits, check_
 from deepformer_jax.formats import common, containers
 from deepformer_jax.formats.containers.tree import Array, Group
 from deepformer_jax.formats.parts import Part, collect_parts, group_indices
+from deepformer_jax.formats.sequences.pulses import set_echo_frequency
 from deepformer_jax.formats.sequences.splitting import split_sequence
 from deepformer_jax.formats.verasonics.events import (
     Event,
@@ -20,6 +21,7 @@ from deepformer_jax.formats.verasonics.events import (
     list_frame_groups,
     list_stored_events,
 )
+from deepformer_jax.formats.verasonics.focal_zones import join_focal_zones
 from deepformer_jax.formats.verasonics.sampling import (
     BASEBAND_MODES,
     MHZ,
@@ -88,12 +90,17 @@ def _read_frame_group(
         timed_events = events[:: len(events) // len(pulses)]
         timeline = schedule.create_timeline(group, timed_events, _order_frames(workspace, group)[1])
         split = functools.partial(split_sequence, pulses=pulses, timeline=timeline)
+        pulse_hz = setup.read_pulse(events[0])[1]
+        # Accumulating another transmit, as in pulse inversion, can cancel the fundamental.
+        is_sum = any(other.transmit != e.transmit for e in events for other in e.accumulated)
         if sampling.mode == "custom":
-            return split(center_custom_band(recording, setup.probe_frequency_hz))
-        # Accumulating another transmit, as in pulse inversion, cancels the fundamental.
-        if any(other.transmit != event.transmit for event in events for other in event.accumulated):
-            return split(recording)
-        return split(recording, pulse_hz=setup.read_pulse(events[0])[1])
+            recording = center_custom_band(recording, setup.probe_frequency_hz)
+        elif not is_sum:
+            return split(recording, pulse_hz=pulse_hz)
+        if pulse_hz:
+            is_second = is_sum and recording.acquisition.center_frequency_hz > 1.5 * pulse_hz
+            recording = set_echo_frequency(recording, pulse_hz * (2 if is_second else 1))
+        return split(recording)
 
     samplings = group_indices(read_sampling(workspace, event) for event in stored)
     return collect_parts(
@@ -114,7 +121,7 @@ def _create_recording(
     sampling: Sampling,
     transmits: Transmits,
 ) -> Recording:
-    """Return the acquisitions of `events` as stored. Shorter ones are padded with zeros."""
+    """Return the acquisitions of `events` as stored. Rows that one does not own are zero."""
     rows, is_iq = read_rows(workspace, events, sampling), sampling.mode in BASEBAND_MODES
     row_count = max(row.stop - row.start for row in rows)
     channel_element, columns, is_inverted = setup.read_channel_map(events)
@@ -137,8 +144,8 @@ def _create_recording(
             selection = (slice(required_shape[0]), slice(required_shape[1]), frame_indices[index])
             stored = samples.read(selection[: len(samples.shape)]).T
         frame = np.zeros((*columns.shape, row_count), stored.dtype)
-        for traces, column_indices, row in zip(frame, columns, rows, strict=True):
-            traces[:, : row.stop - row.start] = stored[column_indices, row]
+        for traces, indices, (start, stop, skipped) in zip(frame, columns, rows, strict=True):
+            traces[:, skipped : stop - start] = stored[indices, start + skipped : stop]
         frame[is_inverted] = -frame[is_inverted]
         return convert_to_baseband(frame, sampling) if is_iq else _convert_to_int16(frame)
 
@@ -146,7 +153,7 @@ def _create_recording(
         _get_sample_array(workspace, group.buffer, required_shape)
     dtype = np.dtype(np.complex64 if is_iq else np.int16)
     corrections = (*setup.corrections, *["sign of Receive.Apod"] * int(is_inverted.any()))
-    return Recording(
+    recording = Recording(
         str(path),
         acquisition,
         len(frame_indices),
@@ -156,6 +163,7 @@ def _create_recording(
         (*setup.inferred,),
         corrections=corrections,
     )
+    return join_focal_zones(recording, rows)
 
 
 def _order_frames(workspace: Group, group: FrameGroup) -> tuple[int, list[int]]:

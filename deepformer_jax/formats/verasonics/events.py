@@ -23,6 +23,8 @@ class Event(NamedTuple):
     receive: str
     accumulated: tuple["Event", ...] = ()
     """The later events that the scanner adds to this one's samples."""
+    overwritten_count: int = 0
+    """How many of its first rows later acquisitions overwrite."""
 
 
 class FrameGroup(NamedTuple):
@@ -41,7 +43,7 @@ def list_frame_groups(workspace: Group) -> dict[int, list[FrameGroup]]:
     """Return the groups of each buffer, in the order in which the events first write to them."""
     buffers: dict[int, dict[int, dict[str, str]]] = collections.defaultdict(dict)
     locations = _locate_receives(workspace)
-    for transmit, receive, _ in _iterate_events(workspace):
+    for transmit, receive, *_ in _iterate_events(workspace):
         if receive not in locations:
             raise InputError(f"an event names {receive}, which is missing")
         buffer, frame = locations[receive]
@@ -79,22 +81,38 @@ def list_frame_groups(workspace: Group) -> dict[int, list[FrameGroup]]:
 
 
 def list_stored_events(workspace: Group, group: FrameGroup) -> list[Event]:
-    """Return the events that start an acquisition in the buffer, and are not overwritten."""
-    by_row: dict[float, Event] = {}
+    """Return the events that start an acquisition in the buffer, unless all its rows are lost.
+
+    An acquisition overwrites the first rows of any longer one with the same `startSample`.
+    """
+
+    def count_rows(event: Event) -> int:
+        first, last = (
+            workspace.read_number(f"{event.receive}/{end}Sample") for end in ("start", "end")
+        )
+        return int(last + 1 - first)
+
+    by_row: dict[float, list[Event]] = {}
     for event in group.events:
         if workspace.get(f"{event.receive}/startSample") is None:
             raise InputError("Receive has no startSample: save the workspace after VSX has run")
         row = workspace.read_number(f"{event.receive}/startSample")
         if workspace.read_number(f"{event.receive}/mode", 0.0) == 0:
-            by_row[row] = event
+            by_row[row] = [
+                other._replace(overwritten_count=max(other.overwritten_count, count_rows(event)))
+                for other in by_row.get(row, [])
+                if count_rows(other) > count_rows(event)
+            ] + [event]
         elif row in by_row:
-            by_row[row] = by_row[row]._replace(accumulated=(*by_row[row].accumulated, event))
+            last = by_row[row][-1]
+            by_row[row][-1] = last._replace(accumulated=(*last.accumulated, event))
         else:
             raise InputError(
                 f"{event.receive}/mode is 1, which accumulates, but no earlier acquisition with "
                 "mode 0 has its startSample"
             )
-    events, count = list(by_row.values()), workspace.count_elements("TX")
+    events = [event for row_events in by_row.values() for event in row_events]
+    count = workspace.count_elements("TX")
     if "Event" in workspace.members:
         return events
     if count not in (1, len(events)):

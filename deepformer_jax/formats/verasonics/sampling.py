@@ -9,9 +9,7 @@ from deepformer_jax._utils.errors import InputError
 from deepformer_jax.acquisition import Recording
 from deepformer_jax.formats.containers.tree import Group
 from deepformer_jax.formats.sequences.pulses import HARMONIC_RATIOS
-from deepformer_jax.formats.verasonics.events import (
-    Event,
-)
+from deepformer_jax.formats.verasonics.events import Event
 
 RF_MODES = ("NS200BW", "NS200BWI", "BS67BW", "custom")
 BASEBAND_MODES = ("BS100BW", "BS50BW")
@@ -25,6 +23,14 @@ class Sampling(NamedTuple):
     carrier_hz: float
 
 
+class Rows(NamedTuple):
+    """Where an acquisition lies in `RcvData`, from 0."""
+
+    start: int
+    stop: int
+    overwritten_count: int
+
+
 def read_sampling(workspace: Group, event: Event) -> Sampling | None:
     """Return None if `event` transmits nothing."""
     if not (event.transmit and workspace.read_numbers(f"{event.transmit}/Apod").any()):
@@ -36,20 +42,20 @@ def read_sampling(workspace: Group, event: Event) -> Sampling | None:
     return Sampling(mode, 2 * carrier_hz if mode == "NS200BWI" else rate_hz, carrier_hz)
 
 
-def read_rows(workspace: Group, events: list[Event], sampling: Sampling) -> list[slice]:
+def read_rows(workspace: Group, events: list[Event], sampling: Sampling) -> list[Rows]:
     if sampling.mode not in RF_MODES + BASEBAND_MODES:
         supported_modes = ", ".join(RF_MODES + BASEBAND_MODES)
         raise InputError(
             f"its Receive.sampleMode is {sampling.mode}, and not one of {supported_modes}"
         )
     rows = []
-    for _, receive, _ in events:
+    for _, receive, _, overwritten_count in events:
         first, last = (int(workspace.read_number(f"{receive}/{f}Sample")) for f in ("start", "end"))
         if not 1 <= first <= last:
             raise InputError(f"Receive.startSample is {first}; expected 1 to endSample, {last}")
         if sampling.mode in BASEBAND_MODES and (count := last + 1 - first) % 2:
             raise InputError(f"an acquisition has {count} samples, not pairs of I and Q")
-        rows.append(slice(first - 1, last))
+        rows.append(Rows(first - 1, last, overwritten_count))
     return rows
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from deepformer_jax._utils.errors import InputError
+from deepformer_jax._utils.errors import InputError, require_between
 from deepformer_jax.acquisition import Acquisition, Probe, Recording, check_frame_size
 from deepformer_jax.formats import common
 from deepformer_jax.formats.containers import hdf5
@@ -18,12 +18,7 @@ from deepformer_jax.formats.iq.conversion import (
 from deepformer_jax.formats.parts import Indices, Part, collect_parts, group_indices
 from deepformer_jax.formats.sequences.splitting import split_sequence
 from deepformer_jax.formats.zea.timing import read_timeline
-from deepformer_jax.formats.zea.transmits import (
-    find_origins_field,
-    read_pulses,
-    read_transmits,
-    read_weights,
-)
+from deepformer_jax.formats.zea.transmits import read_pulses, read_transmits, read_weights
 
 IMAGE_NAMES = ("image", "image_sc", "envelope_data", "beamformed_data")
 
@@ -73,8 +68,9 @@ def _read_track(path: Path, file: h5py.File, track: str, keys: IqKeys) -> list[P
     is_firing = read_weights(scan, (n_transmits, len(probe.element_x_m))).any(axis=1)
     timeline = read_timeline(file, [name for _, name in _list_tracks(file)], track)
     dtype = np.result_type(stored.dtype, np.complex64) if n_components == 2 else stored.dtype
-    inferred = ("sound speed",) * ("sound_speed" not in scan)
-    inferred += ("transmit origins",) * (find_origins_field(scan) is None)
+    sampling_hz = hdf5.read_number(scan, "sampling_frequency")
+    require_between("sampling frequency", sampling_hz, 1e4, 1e10, "Hz")
+    duration_s = n_samples / sampling_hz
 
     def read_band(indices: Indices) -> list[Part]:
         if not is_firing[indices[0]]:
@@ -84,14 +80,16 @@ def _read_track(path: Path, file: h5py.File, track: str, keys: IqKeys) -> list[P
             pulses_hz[indices[0]].item(),
             demodulations_hz[indices[0]].item(),
         )
+        transmits, inferred = read_transmits(
+            scan, probe, center_m, sound_speed_m_s, pulse_hz, pulses, indices, duration_s
+        )
+        inferred = ("sound speed",) * ("sound_speed" not in scan) + inferred
         acquisition = Acquisition(
             probe=probe,
-            transmits=read_transmits(
-                scan, probe, center_m, sound_speed_m_s, pulse_hz, pulses, indices
-            ),
+            transmits=transmits,
             channel_element=channel_element[indices],
             n_samples=n_samples,
-            sampling_frequency_hz=hdf5.read_number(scan, "sampling_frequency"),
+            sampling_frequency_hz=sampling_hz,
             center_frequency_hz=demodulation_hz or pulse_hz,
             modulation_frequency_hz=(demodulation_hz or pulse_hz) * (n_components == 2),
             sound_speed_m_s=sound_speed_m_s,
