@@ -86,7 +86,7 @@ def _format_error(model: type[pydantic.BaseModel], error: Mapping[str, Any]) -> 
         return f"{key}: {error['msg'].removeprefix('Value error, ')}{given}"
 
     def score_key(candidate: str) -> float:
-        # The last part counts by itself too, for a key that is right but in the wrong section.
+        # The last name counts by itself too, for a key that is right but in the wrong section.
         pairs = (key, candidate), (key.rpartition(".")[2], candidate.rpartition(".")[2])
         return sum(difflib.SequenceMatcher(None, *pair).ratio() for pair in pairs)
 

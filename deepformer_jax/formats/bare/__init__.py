@@ -82,7 +82,10 @@ def _create_recording(
         acquisition = create_acquisition(metadata, file, layout, np.iscomplexobj(traces))
         prf_hz = _read_prf_hz(metadata, file, layout)
     if _is_beamformed_image(traces, acquisition):
-        raise InputError(f"{common.IMAGE_MESSAGE}: its values have one sign and no carrier")
+        raise InputError(
+            f"{common.IMAGE_MESSAGE}: the values run from {traces.min():g} to {traces.max():g}, "
+            "with no carrier"
+        )
 
     def read_frame(index: int, transmit: int | None = None) -> np.ndarray:
         with open_tree(layout.arrays_per_frame) as file:
@@ -150,9 +153,7 @@ def _is_beamformed_image(traces: np.ndarray, acquisition: Acquisition) -> bool:
         return False
     power = common.compute_power_spectrum(traces)
     cycles_per_sample = acquisition.center_frequency_hz / acquisition.sampling_frequency_hz
-    alias, frequencies = (
-        abs(cycles_per_sample - round(cycles_per_sample)),
-        np.fft.rfftfreq(traces.shape[-1]),
-    )
+    alias = abs(cycles_per_sample - round(cycles_per_sample))
+    frequencies = np.fft.rfftfreq(traces.shape[-1])
     carrier_power = power[np.abs(frequencies - alias) <= alias / 4].sum()
     return bool(carrier_power < power[frequencies <= alias / 2].sum())

@@ -21,7 +21,7 @@ class PairTable(NamedTuple):
 
 def create_pair_table(sidecar: Sidecar, pair_count: int, file: Group) -> PairTable:
     """Arrange the traces as a matrix, with a row for each element that fires."""
-    transmits, element_count = sidecar.transmits, sidecar.probe.elements or 0
+    transmits, element_count = sidecar.transmits, sidecar.probe.elements
     if transmits.kind != "single-element":
         raise InputError(f"element_pairs needs transmits.kind single-element, not {transmits.kind}")
     if transmits.origin_x_m is not None or transmits.first_element is not None:

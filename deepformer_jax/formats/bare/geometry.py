@@ -34,7 +34,9 @@ def create_acquisition(
     center_hz = resolve_number("center_frequency_hz")
     modulation_hz = resolve_number("modulation_frequency_hz", center_hz if is_complex else 0.0)
     if modulation_hz and not is_complex:
-        raise InputError("modulation_frequency_hz must be zero for real samples")
+        raise InputError(
+            f"modulation_frequency_hz is {modulation_hz:g}, but must be zero for real samples"
+        )
     if metadata.q_sign == -1 and not is_complex:
         raise InputError(
             "q_sign is -1, but the samples are real; give an iq axis or imaginary_array"
@@ -60,8 +62,7 @@ def create_acquisition(
 
 
 def _create_probe(section: ProbeSection, file: Group) -> tuple[Probe, float]:
-    count = section.elements or 0
-    radius_m = np.inf
+    count, radius_m = section.elements, np.inf
     if section.radius_m is not None:
         radius_m = resolve_key(section.radius_m, "probe.radius_m", 1, file).item()
         require_between("probe's radius", radius_m, 1e-3, MAX_LENGTH_M, "m")
@@ -86,12 +87,16 @@ def _map_channels(
     first_element = resolve_key(
         section.first_element or (0,), "transmits.first_element", n_transmits, file
     )
-    if not np.allclose(first_element, np.rint(first_element), rtol=0):
-        raise InputError("transmits.first_element must be integers")
+    if not (fraction := np.abs(first_element - np.rint(first_element)).max()) <= 1e-8:
+        raise InputError(
+            f"transmits.first_element has the fraction {fraction:g}; expected integers"
+        )
     elements = np.rint(first_element)[:, None] + np.arange(n_channels)
     valid_mask = (elements >= 0) & (elements < n_elements)
-    if not valid_mask.any(axis=1).all():
-        raise InputError(f"transmits.first_element lies outside the {n_elements} elements")
+    if invalid := first_element[~valid_mask.any(axis=1)].tolist():
+        raise InputError(
+            f"transmits.first_element is {invalid[0]:g}, outside the {n_elements} elements"
+        )
     return np.where(valid_mask, elements, UNUSED).astype(int)
 
 
@@ -107,8 +112,7 @@ def _create_transmits(
         if (value := getattr(section, key)) is None:
             return np.full(count, default)
         values = resolve_key(value, f"transmits.{key}", count, file)
-        if key.endswith("_m") and not np.abs(values).max() <= MAX_LENGTH_M:
-            largest_m = np.abs(values).max()
+        if key.endswith("_m") and not (largest_m := np.abs(values).max()) <= MAX_LENGTH_M:
             raise InputError(f"transmits.{key} is up to {largest_m:g} m; were millimetres meant?")
         return values
 
@@ -120,8 +124,10 @@ def _create_transmits(
     origin_x_m = (
         resolve_numbers("origin_x_m", (x_m if is_element_sweep else 0.0) + center_m) - center_m
     )
-    if np.abs(origin_x_m).max() > np.ptp(x_m):
-        raise InputError("transmits.origin_x_m is far outside the probe; were millimetres meant?")
+    if (offset_m := np.abs(origin_x_m).max()) > np.ptp(x_m):
+        raise InputError(
+            f"transmits.origin_x_m is {offset_m:g} m off centre; were millimetres meant?"
+        )
     angle_rad = resolve_numbers("angle_rad") + np.radians(resolve_numbers("angle_deg"))
     # On a convex probe, a missing angle or origin follows from the surface normal.
     if probe.is_convex and kind in ("focused", "single-element"):
@@ -131,9 +137,10 @@ def _create_transmits(
             origin_x_m = probe.radius_m * np.sin(angle_rad)
     focus_m = resolve_numbers("focus_m", np.inf if kind == "plane-wave" else 0.0)
     if kind == "diverging":
-        focus_m = -np.abs(focus_m)
-    if (kind == "focused" and focus_m.min() <= 0) or (kind == "diverging" and not focus_m.all()):
-        raise InputError(f"transmits.focus_m of {kind} transmits must be positive")
+        focus_m = np.abs(focus_m)
+    if section.focus_m is not None and focus_m.min() <= 0:
+        raise InputError(f"transmits.focus_m is {focus_m.min():g}; expected a positive distance")
+    focus_m *= -1 if kind == "diverging" else 1
 
     assumed_m = common.estimate_aperture_m(probe, focus_m)
     default_m = {"focused": assumed_m, "single-element": probe.pitch_m}.get(kind, probe.width_m)
@@ -141,7 +148,7 @@ def _create_transmits(
         default_m = probe.width_m
     aperture_m = resolve_numbers("aperture_m", default_m)
     if not aperture_m.min() > 0:
-        raise InputError("transmits.aperture_m must be positive")
+        raise InputError(f"transmits.aperture_m is {aperture_m.min():g}; expected a positive width")
     waves, first_sample_s = (origin_x_m, angle_rad, focus_m), resolve_numbers("first_sample_s")
     weights = _compute_weights(section, file, probe, origin_x_m, aperture_m)
     if section.time_zero == "first-firing":

@@ -94,15 +94,19 @@ class Layout:
             range(len(self._numbers["transmit"]))[transmits] if "transmit" in self._numbers else [0]
         )
         index = {"frame": slice(frame, frame + 1), "transmit": transmits, "sample": rows}
-        parts: list[np.ndarray] = []
+        components: list[np.ndarray] = []
         for pattern in self._patterns:
             blocks = [
                 self._read_block(file, self._format_name(pattern, frame, n), index) for n in numbers
             ]
-            parts += list(np.moveaxis(np.concatenate(blocks) if blocks[1:] else blocks[0], -1, 0))
-        if len(parts) == 2 and any(map(np.iscomplexobj, parts)):
+            components += list(
+                np.moveaxis(np.concatenate(blocks) if blocks[1:] else blocks[0], -1, 0)
+            )
+        samples, *imaginary = components
+        if imaginary and any(map(np.iscomplexobj, components)):
             raise InputError("the samples are complex; remove the iq axis or imaginary_array")
-        samples = parts[0] if len(parts) == 1 else parts[0] + np.complex64(1j) * parts[1]
+        if imaginary:
+            samples = samples + np.complex64(1j) * imaginary[0]
         if np.iscomplexobj(samples):
             return np.array(samples, np.complex64, order="C")
         fits_int16 = np.can_cast(samples.dtype, np.int16)
@@ -144,16 +148,19 @@ def _match_axes(sidecar: Sidecar, name: str, shape: tuple[int, ...]) -> dict[str
     if len(axes) < len(shape) or set(dropped_axes) - {"frame", "transmit"}:
         raise InputError(f"axes names {len(sidecar.axes)} axes, but {name} has shape {shape}")
     if ("pair" in axes) != bool(sidecar.element_pairs) or {"pair", "channel"} <= set(axes):
-        raise InputError("element_pairs and a pair axis require each other, and exclude channel")
+        raise InputError(
+            f"axes is {list(axes)}; element_pairs and a pair axis require each other, "
+            "and exclude channel"
+        )
     sizes: dict[str, int] = {
         "channel" if axis == "pair" else axis: length
         for axis, length in zip(axes, shape, strict=True)
     }
     if "channel" not in sizes:
-        raise InputError("axes has no channel; channel data is required, not beamformed lines")
+        raise InputError(f"axes is {list(axes)}; expected a channel axis, not beamformed lines")
     if sizes.get("iq", 2) > 2 or ("iq" in sizes and sidecar.imaginary_array):
         raise InputError(
-            "the iq axis must have length 2, or 1 for RF, and excludes imaginary_array"
+            f"the iq axis has length {sizes['iq']}; expected 2, or 1 for RF, and no imaginary_array"
         )
     return sizes
 
@@ -162,7 +169,7 @@ def find_placeholder_numbers(file: Group, pattern: str) -> dict[str, list[str]]:
     """Return the digit strings that each placeholder matches, in numerical order."""
     axes = PLACEHOLDER.findall(pattern)
     if len(set(axes)) < len(axes):
-        raise InputError("array names {frame} or {transmit} twice")
+        raise InputError(f"array is {pattern!r}, which repeats a placeholder")
     if not axes:
         return {}
     matches = set(_iterate_matches(file, pattern.split("/")))
@@ -177,15 +184,15 @@ def find_placeholder_numbers(file: Group, pattern: str) -> dict[str, list[str]]:
     return dict(zip(axes, numbers, strict=True))
 
 
-def _iterate_matches(group: Group, parts: list[str]) -> Iterator[tuple[str, ...]]:
-    expression = re.compile("([0-9]+)".join(map(re.escape, PLACEHOLDER.split(parts[0])[::2])))
+def _iterate_matches(group: Group, segments: list[str]) -> Iterator[tuple[str, ...]]:
+    expression = re.compile("([0-9]+)".join(map(re.escape, PLACEHOLDER.split(segments[0])[::2])))
     for member in group.members:
         if not (match := expression.fullmatch(member)):
             continue
-        if len(parts) == 1:
+        if len(segments) == 1:
             yield match.groups()
         elif isinstance(subgroup := group.load(member), Group):
-            yield from (match.groups() + rest for rest in _iterate_matches(subgroup, parts[1:]))
+            yield from (match.groups() + rest for rest in _iterate_matches(subgroup, segments[1:]))
 
 
 def _create_missing_array_error(file: Group, name: str | None) -> InputError:

@@ -106,7 +106,7 @@ Axis = Literal["frame", "transmit", "channel", "pair", "sample", "iq"]
 
 
 class ProbeSection(Settings):
-    elements: int | None = Field(None, ge=2, le=2**16)
+    elements: int = Field(ge=2, le=2**16)
     pitch_m: OptionalNumbers = None
     element_x_m: OptionalNumbers = None
     radius_m: OptionalNumbers = None
@@ -115,8 +115,6 @@ class ProbeSection(Settings):
     def _validate_required_keys(self) -> "ProbeSection":
         if (self.pitch_m is None) == (self.element_x_m is None):
             raise ValueError("give either pitch_m or element_x_m")
-        if self.elements is None:
-            raise ValueError("give the number of elements")
         return self
 
 
@@ -205,11 +203,14 @@ def load_iq_keys(path: Path) -> IqKeys | None:
 
 
 def _read_mapping(path: Path) -> dict[Any, Any]:
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"it is larger than the limit of {MAX_BYTES} bytes")
+    if (byte_count := path.stat().st_size) > MAX_BYTES:
+        raise InputError(f"the file has {byte_count} bytes; the limit is {MAX_BYTES}")
     tree = yaml_settings.parse(path.read_bytes())
     if not isinstance(tree, dict):
-        raise InputError("expected a mapping, such as `axes: [channel, sample]`")
+        raise InputError(
+            f"the YAML has type {type(tree).__name__}; expected a mapping, such as "
+            "`axes: [channel, sample]`"
+        )
     return tree
 
 
@@ -217,7 +218,9 @@ def resolve_key(value: Any, key: str, count: int, file: Group) -> np.ndarray:
     """Return `count` numbers from a span, list or array name. A scalar is broadcast."""
     if isinstance(value, Span):
         if count == 1 and value.first != value.last:
-            raise InputError(f"{key} is a range; expected one number")
+            raise InputError(
+                f"{key} runs from {value.first:g} to {value.last:g}; expected one number"
+            )
         return np.linspace(float(value.first), float(value.last), count)
     numbers = _read_numbers(value, key, file)
     if numbers.size != 1 and numbers.squeeze().shape != (count,):

@@ -1,6 +1,5 @@
 """HDF5 access that rejects links and external storage."""
 
-import math
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +9,12 @@ import numpy as np
 
 from deepformer_jax._utils.errors import InputError
 from deepformer_jax.formats.containers.tree import (
-    MAX_METADATA_VALUES,
     Array,
     Group,
     Index,
     LinkError,
+    check_metadata_shape,
+    convert_to_number,
 )
 
 
@@ -76,12 +76,12 @@ def read_text(group: h5py.Group, name: str) -> str:
 def _find_object(group: h5py.Group, name: str) -> Any:
     """Return the object identifier, or None. The low-level API is faster on UFF's many scalars."""
     object_id = group.id
-    for part in name.strip("/").encode().split(b"/"):
-        if not isinstance(object_id, h5py.h5g.GroupID) or not object_id.links.exists(part):
+    for link_name in name.strip("/").encode().split(b"/"):
+        if not isinstance(object_id, h5py.h5g.GroupID) or not object_id.links.exists(link_name):
             return None
-        if object_id.links.get_info(part).type != h5py.h5l.TYPE_HARD:
+        if object_id.links.get_info(link_name).type != h5py.h5l.TYPE_HARD:
             raise LinkError(f"{name} is a link; the data must be stored in this file")
-        object_id = h5py.h5o.open(object_id, part)
+        object_id = h5py.h5o.open(object_id, link_name)
     return object_id
 
 
@@ -101,8 +101,9 @@ def require_readable(item: h5py.HLObject, name: str) -> h5py.HLObject:
 def read_array(group: h5py.Group, name: str) -> np.ndarray:
     """Read a numeric metadata field as float64."""
     dataset = get_member(group, name)
-    if not _is_numeric(dataset, "biuf") or math.prod(dataset.shape) > MAX_METADATA_VALUES:
-        raise InputError(f"{name} is not an array of at most {MAX_METADATA_VALUES} numbers")
+    if not _is_numeric(dataset, "biuf"):
+        raise InputError(f"{name} is {_describe_type(dataset)}; expected real numbers")
+    check_metadata_shape(name, dataset.shape)
     values = np.empty(dataset.shape, dataset.dtype)
     dataset.id.read(h5py.h5s.ALL, h5py.h5s.ALL, values)
     return values.astype(np.float64)
@@ -112,17 +113,14 @@ def read_number(group: h5py.Group, name: str, default: float | None = None) -> f
     """Read a scalar field, which MATLAB stores as 1×1."""
     if default is not None and not has_member(group, name):
         return default
-    values = read_array(group, name)
-    if values.size != 1:
-        raise InputError(f"{name} holds {values.size} numbers, not one")
-    return values.item()
+    return convert_to_number(name, read_array(group, name))
 
 
 def get_sample_dataset(group: h5py.Group, name: str) -> h5py.Dataset:
     """Return the dataset `name`, which must contain real numbers."""
     dataset = get_member(group, name)
     if not _is_numeric(dataset, "iuf"):
-        raise InputError(f"{name} is not an array of real numbers")
+        raise InputError(f"{name} is {_describe_type(dataset)}; expected real numbers")
     return dataset
 
 
@@ -135,11 +133,15 @@ def create_tree(item: h5py.HLObject) -> Any:
     if _is_complex_compound(item):
 
         def read_complex(index: Index) -> np.ndarray:
-            parts = item[index]
-            return np.asarray(parts["real"] + np.complex64(1j) * parts["imag"])
+            values = item[index]
+            return np.asarray(values["real"] + np.complex64(1j) * values["imag"])
 
         return Array(item.shape, read_complex)
     return None
+
+
+def _describe_type(item: h5py.Group | h5py.Dataset) -> str:
+    return "a group" if isinstance(item, h5py.Group) else f"{item.dtype} of shape {item.shape}"
 
 
 def _is_numeric(item: h5py.HLObject, kinds: str) -> bool:
@@ -149,4 +151,4 @@ def _is_numeric(item: h5py.HLObject, kinds: str) -> bool:
 def _is_complex_compound(item: h5py.HLObject) -> bool:
     if not (isinstance(item, h5py.Dataset) and item.shape and item.dtype.names == ("real", "imag")):
         return False
-    return all(item.dtype[part].kind in "biufc" for part in item.dtype.names)
+    return all(item.dtype[field].kind in "biufc" for field in item.dtype.names)

@@ -64,9 +64,12 @@ class _Extent(NamedTuple):
 def open_tree(path: Path, cache_size: int = 1) -> Group:
     """List the variables. Each is read whole when its values are first accessed."""
     with path.open("rb") as file:
-        byte_order = {b"IM": "<", b"MI": ">"}.get(file.read(HEADER_BYTES)[HEADER_BYTES - 2 :])
-    if byte_order is None:
-        raise InputError("it is truncated, or not a MATLAB file of version 5 to 7.3")
+        indicator = file.read(HEADER_BYTES)[HEADER_BYTES - 2 :]
+    if (byte_order := {b"IM": "<", b"MI": ">"}.get(indicator)) is None:
+        raise InputError(
+            "the file is truncated, or not a MATLAB file of version 5 to 7.3: "
+            f"its endian indicator is {indicator!r}"
+        )
     variables = _list_variables(path, common.get_file_signature(path), byte_order)
     quota = Quota()
 
@@ -103,7 +106,7 @@ def _list_variables(
             data_type, byte_count = struct.unpack(f"{byte_order}2I", tag.ljust(TAG_BYTES))
             extent = _Extent(file.tell(), byte_count, data_type == COMPRESSED_TYPE, byte_count)
             if extent.offset + byte_count > file_size:
-                raise InputError(f"it is truncated: a variable runs past its {file_size} bytes")
+                raise InputError(f"the file is truncated: a variable runs past byte {file_size}")
             if data_type not in (MATRIX_TYPE, COMPRESSED_TYPE):
                 raise ValueError(f"the variable at byte {extent.offset} has data type {data_type}")
             prefix = file.read(min(byte_count, 4096))

@@ -49,10 +49,10 @@ class Group:
     def get(self, name: str) -> Any:
         """Return the member at a path such as "Receive/3/Apod", or None if missing or empty."""
         node: Any = self
-        for part in name.strip("/").split("/"):
-            if isinstance(node, Group) and part in node.members:
-                node = node.load(part)
-            elif part != "1":  # As in MATLAB, index 1 of a scalar is the scalar.
+        for member in name.strip("/").split("/"):
+            if isinstance(node, Group) and member in node.members:
+                node = node.load(member)
+            elif member != "1":  # As in MATLAB, index 1 of a scalar is the scalar.
                 return None
         return None if isinstance(node, Array) and 0 in node.shape else node
 
@@ -72,20 +72,15 @@ class Group:
     def read_numbers(self, name: str) -> np.ndarray:
         """Read a real metadata array as float64."""
         array = self.get_array(name)
-        values = array.read_all() if math.prod(array.shape) <= MAX_METADATA_VALUES else None
-        if values is None or np.iscomplexobj(values):
-            raise InputError(
-                f"{name} is not an array of at most {MAX_METADATA_VALUES} real numbers"
-            )
+        check_metadata_shape(name, array.shape)
+        if np.iscomplexobj(values := array.read_all()):
+            raise InputError(f"{name} has dtype {values.dtype}; expected real numbers")
         return np.asarray(values, np.float64)
 
     def read_number(self, name: str, default: float | None = None) -> float:
         if default is not None and self.get(name) is None:
             return default
-        values = self.read_numbers(name)
-        if values.size != 1:
-            raise InputError(f"{name} holds {values.size} numbers, not one")
-        return values.item()
+        return convert_to_number(name, self.read_numbers(name))
 
     def find_arrays(self, limit: int) -> dict[str, Array]:
         """Return the arrays among the first `limit` nodes, in breadth-first order."""
@@ -133,6 +128,17 @@ class _Numbers(Set[str]):
 def create_numbered_group(count: int, load: Callable[[int], Any]) -> Group:
     """Return a group with the members "1" to `count`. `load` takes a zero-based index."""
     return Group(_Numbers(count), lambda member: load(int(member) - 1))
+
+
+def check_metadata_shape(name: str, shape: tuple[int, ...]) -> None:
+    if math.prod(shape) > MAX_METADATA_VALUES:
+        raise InputError(f"{name} has shape {shape}; the limit is {MAX_METADATA_VALUES} numbers")
+
+
+def convert_to_number(name: str, values: np.ndarray) -> float:
+    if values.size != 1:
+        raise InputError(f"{name} holds {values.size} numbers, not one")
+    return values.item()
 
 
 class Quota:

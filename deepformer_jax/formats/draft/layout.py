@@ -56,8 +56,8 @@ def select_sample_arrays(arrays: dict[str, Array]) -> list[str]:
 
     largest = sorted(groups.values(), key=compute_size, reverse=True)[:CANDIDATE_COUNT]
     names = max(largest, key=score_candidate, default=[])
-    real_parts = (g for g in largest if _find_imaginary_name(g[0], arrays) in names)
-    return next(real_parts, names)
+    real_groups = (group for group in largest if _find_imaginary_name(group[0], arrays) in names)
+    return next(real_groups, names)
 
 
 def guess_layout(
@@ -150,15 +150,15 @@ def _find_numbered_axes(
     file: Group, arrays: dict[str, Array], names: list[str]
 ) -> dict[int, OuterAxis]:
     """Return at most two numbers that vary among `names`, by index into `DIGITS.split(name)`."""
-    parts = DIGITS.split(names[0])
+    tokens = DIGITS.split(names[0])
     axes: dict[int, OuterAxis] = {}
-    for index in range(1, len(parts), 2):
-        pattern = "".join([*parts[:index], "{frame}", *parts[index + 1 :]])
+    for index in range(1, len(tokens), 2):
+        pattern = "".join([*tokens[:index], "{frame}", *tokens[index + 1 :]])
         numbers = find_placeholder_numbers(file, pattern)["frame"]
         # `arrays` has only some members of a long sequence.
         members = [name for n in numbers if (name := pattern.replace("{frame}", n)) in names]
         if len(members) > 1 and len(axes) < 2:
-            label = AXIS_OF_WORD.get("".join(split_words(parts[index - 1])[-1:]))
+            label = AXIS_OF_WORD.get("".join(split_words(tokens[index - 1])[-1:]))
             hint = Guess(label, "the arrays' names") if label else None
             axes[index] = OuterAxis([arrays[name] for name in members], len(numbers), hint)
     return axes

@@ -56,9 +56,9 @@ ORIGIN = Quantity("(tx|transmit|beam|line)origins?x? originx (beam|line)x", -0.2
 
 def guess_parameters(metadata: Metadata, samples: Samples) -> dict[str, Guess]:
     """Return guesses by dotted sidecar key. A key without evidence is absent."""
-    _, channel_count, sample_count = samples.shape
+    transmit_count, channel_count, sample_count = samples.shape
     matches = {key: metadata.find_quantity(quantity) for key, quantity in SCALARS.items()}
-    first_sample = metadata.find_quantity(FIRST_SAMPLE, samples.shape[0])
+    first_sample = metadata.find_quantity(FIRST_SAMPLE, transmit_count)
     time = metadata.find_quantity(TIME, sample_count)
     if time and time.values.ndim and (step_s := np.diff(time.values).mean()) > 0:
         rate, start = (
@@ -75,20 +75,14 @@ def guess_parameters(metadata: Metadata, samples: Samples) -> dict[str, Guess]:
     if not matches["probe.pitch_m"] and positions and np.ptp(positions.values) > 0:
         matches["probe.element_x_m"] = positions
     guesses = {key: match.guess for key, match in matches.items() if match}
-    guesses |= _guess_frame_rate(metadata, samples.shape[0])
+    if prf := metadata.find_quantity(PRF):
+        reason = f"a PRF of {prf.values:g} Hz over {transmit_count} transmits, with no pause"
+        frame_rate = Guess(round_numbers(prf.values / transmit_count), reason)
+        guesses["prf_hz"] = prf.guess if transmit_count == 1 else frame_rate
     reason = "a count in the file" if element_count > channel_count else "the channel count"
     guesses["probe.elements"] = Guess(element_count, reason)
     transmits = _guess_transmits(metadata, samples, matches)
     return guesses | {f"transmits.{key}": guess for key, guess in transmits.items()}
-
-
-def _guess_frame_rate(metadata: Metadata, transmit_count: int) -> dict[str, Guess]:
-    if not (prf := metadata.find_quantity(PRF)):
-        return {}
-    if transmit_count == 1:
-        return {"prf_hz": prf.guess}
-    reason = f"a PRF of {prf.values:g} Hz over {transmit_count} transmits, with no pause"
-    return {"prf_hz": Guess(round_numbers(prf.values / transmit_count), reason)}
 
 
 def _complete_frequencies(
@@ -123,11 +117,9 @@ def _guess_transmits(
         guesses |= {"kind": Guess("focused", "the file has a focus"), "focus_m": focus.guess}
         origins = metadata.find_quantity(ORIGIN, count)
         return guesses | ({"origin_x_m": origins.guess} if origins else {})
-    delays = metadata.iterate_named(DELAY.names)
-    if delay_guesses := next(
-        filter(None, (_fit_plane_waves(*item, samples, matches) for item in delays)), None
-    ):
-        return delay_guesses
+    for name, delays_s in metadata.iterate_named(DELAY.names):
+        if delay_guesses := _fit_plane_waves(name, delays_s, samples, matches):
+            return delay_guesses
     if guesses or count == 1:
         reason = "there are angles and no focus" if count > 1 else "there is one transmit"
         guesses["kind"] = Guess("plane-wave", reason)
