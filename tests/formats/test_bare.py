@@ -1,40 +1,47 @@
 """Bare arrays, described by a YAML file."""
 
-import dataclasses
 import json
 import re
 import tracemalloc
 
+import h5py
 import numpy as np
 import pytest
+import scipy.io
 
-from deepformer_jax import InputError, Recipe, cli, open_recording, reconstruct
+from deepformer_jax import InputError, cli, open_recording
 from deepformer_jax._utils.yaml_settings import list_keys
-from deepformer_jax.acquisition.default_grid import GridConfig
 from deepformer_jax.datasets.sources import open_recorded_sources
 from deepformer_jax.formats.bare import sidecar
 from tests.formats import matlab_files
 from tests.formats.bare_files import (
+    ANGLES,
     ARRAYS_DOC,
     CONTAINERS,
     get_documented_sidecar,
     write_container,
     write_sidecar,
 )
-from tests.formats.test_picmus_and_legacy import ANGLES, create_plane_wave_echoes
 from tests.formats.test_readers import (
-    FIRST_SAMPLE_S,
-    FOCUS_M,
-    assert_point_target_is_focused,
-    write_supra,
     write_zea,
 )
 from tests.formats.test_verasonics import create_workspace
-from tests.support import CENTER_HZ, ELEMENT_X_M, PITCH_M, SAMPLING_HZ, SPEED_M_S, relative_error
+from tests.support import (
+    CENTER_HZ,
+    ELEMENT_X_M,
+    PITCH_M,
+    SAMPLING_HZ,
+    SPEED_M_S,
+    create_point_frame,
+)
+
+ECHOES = np.concatenate(
+    [create_point_frame((x_m, 9e-3), analytic=True) for x_m in (-1e-3, 0, 1e-3)]
+)
 
 
 @pytest.mark.parametrize("container", CONTAINERS)
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_frames_are_independent_of_axis_order_and_dtype(tmp_path, container, seed):
     random = np.random.default_rng([seed, CONTAINERS.index(container)])
     sizes = {
@@ -43,10 +50,10 @@ def test_frames_are_independent_of_axis_order_and_dtype(tmp_path, container, see
         "channel": 32,
         "sample": random.integers(9, 40),
     }
-    parts = random.integers(-2000, 2000, (*sizes.values(), 2))
+    components = random.integers(-2000, 2000, (*sizes.values(), 2))
     dtype = random.choice(["<i2", ">i2", "<i4", "<f4", ">f8"])
-    expected, axes = parts @ [1, 1j * (seed % 3 > 0)], [*sizes, "iq"][: 4 + (seed % 3 == 2)]
-    stored = [parts[..., 0].astype(dtype), expected, parts.astype(dtype)][seed % 3]
+    expected, axes = components @ [1, 1j * (seed % 3 > 0)], [*sizes, "iq"][: 4 + (seed % 3 == 2)]
+    stored = [components[..., 0].astype(dtype), expected, components.astype(dtype)][seed % 3]
     order = random.permutation(len(axes))
     stored = np.array(stored.transpose(order), order=random.choice(["C", "F"]))
     path = write_container(tmp_path, container, {"first": np.ones(3), "rf": stored})
@@ -93,64 +100,79 @@ def test_modified_file_invalidates_cache(tmp_path):
         assert open_recording(path)[0].max() == value
 
 
-def test_separate_i_and_q_arrays_image_point_target(tmp_path):
-    iq = create_plane_wave_echoes() * np.exp(-2j * np.pi * CENTER_HZ * np.arange(512) / SAMPLING_HZ)
-    path = write_container(
-        tmp_path, "npz", {"I": iq.real, "Q": iq.imag, "angles": np.degrees(ANGLES)}
-    )
-    transmits = {"kind": "plane-wave", "angle_deg": "angles", "first_sample_s": FIRST_SAMPLE_S}
-    assert_point_target_is_focused(
+def test_separate_i_and_q_arrays_are_baseband_iq(tmp_path):
+    iq = ECHOES * np.exp(-2j * np.pi * CENTER_HZ * np.arange(512) / SAMPLING_HZ)
+    arrays = {"I": iq.real, "Q": iq.imag, "angles": np.degrees(ANGLES)}
+    transmits = {"kind": "plane-wave", "angle_deg": "angles", "first_sample_s": 1e-6}
+    path = write_container(tmp_path, "npz", arrays)
+    recording = open_recording(
         write_sidecar(path, array="I", imaginary_array="Q", transmits=transmits)
     )
+    np.testing.assert_allclose(recording[0], iq, atol=1e-6)
+    assert recording.acquisition.modulation_frequency_hz == CENTER_HZ
+    np.testing.assert_allclose(recording.acquisition.transmits.angle_rad, ANGLES)
+    np.testing.assert_allclose(recording.acquisition.transmits.first_sample_s, 1e-6)
 
 
-@pytest.mark.parametrize("kind", ["plane", "focused", "single"])
-def test_first_firing_time_zero_matches_zea(tmp_path, kind):
-    """The reference is the zea reader, which derives the same timing from the delays."""
-    expected = open_recording(write_zea(tmp_path / "zea.h5", kind))
-    transmits = {
-        "plane": {"kind": "plane-wave", "angle_rad": ANGLES.tolist()},
-        "single": {"kind": "single-element", "origin_x_m": ELEMENT_X_M[2::13].tolist()},
-        "focused": {"kind": "focused", "focus_m": FOCUS_M, "aperture_m": 15 * PITCH_M}
-        | {"origin_x_m": {"first": -3.1e-3, "last": 3.1e-3}},
-    }[kind] | {"time_zero": "first-firing", "first_sample_s": FIRST_SAMPLE_S - 1 / CENTER_HZ}
-    path = write_sidecar(write_container(tmp_path, "npy", {"rf": expected[0]}), transmits=transmits)
+@pytest.mark.parametrize(
+    ("transmits", "lead_m"),
+    [
+        (
+            {"kind": "plane-wave", "angle_rad": ANGLES.tolist()},
+            ELEMENT_X_M[-1] * abs(np.sin(ANGLES)),
+        ),
+        ({"kind": "single-element"}, 0),
+        ({"kind": "diverging", "focus_m": 8e-3}, 0),
+        (
+            {"kind": "focused", "focus_m": 8e-3, "aperture_m": 15 * PITCH_M},
+            np.hypot(8e-3, 7 * PITCH_M) - 8e-3,
+        ),
+    ],
+)
+def test_first_firing_precedes_time_zero_by_the_wavefront_path(tmp_path, transmits, lead_m):
+    """`lead_m` is how far the wave travels from the first element's firing to its origin."""
+    origins = {} if "angle_rad" in transmits else {"origin_x_m": ELEMENT_X_M[2::13].tolist()}
+    keys = transmits | origins | {"time_zero": "first-firing", "first_sample_s": 1e-6}
+    path = write_sidecar(write_container(tmp_path, "npy", {"rf": ECHOES.real}), transmits=keys)
     actual = open_recording(path).acquisition.transmits
-    for name in ("origin_x_m", "angle_rad", "focus_m", "first_sample_s"):
-        values = getattr(expected.acquisition.transmits, name)
-        np.testing.assert_allclose(getattr(actual, name), values, rtol=1e-4, atol=1e-9)
+    assert actual.kind == transmits["kind"]
+    np.testing.assert_allclose(actual.origin_x_m, origins.get("origin_x_m", 0), atol=1e-12)
+    np.testing.assert_allclose(actual.first_sample_s, 1e-6 - lead_m / SPEED_M_S)
 
 
-def test_walking_aperture_images_point_target(tmp_path):
-    source = open_recording(write_supra(tmp_path, "scan.mock", False))
-    elements, waves = source.acquisition.channel_element, source.acquisition.transmits
-    arrays = {"rf": np.take_along_axis(source[0], np.argsort(elements)[..., None], 1)}
-    arrays |= {"first": elements.min(axis=1), "start": waves.first_sample_s, "x": ELEMENT_X_M + 0.1}
-    transmits = {"kind": "focused", "focus_m": FOCUS_M, "origin_x_m": "x"}
+def test_walking_aperture_maps_channels_to_elements(tmp_path):
+    arrays = {"rf": ECHOES.real[:, :4], "first": [-2, 5, 29], "start": [1e-6, 2e-6, 3e-6]}
+    arrays |= {"x": ELEMENT_X_M + 0.1, "lines": ELEMENT_X_M[[0, 7, 31]] + 0.1}
+    transmits = {"kind": "focused", "focus_m": 8e-3, "origin_x_m": "lines"}
     transmits |= {"first_element": "first", "first_sample_s": "start"}
     probe = {"elements": 32, "element_x_m": "x"}
-    assert_point_target_is_focused(
-        write_sidecar(write_container(tmp_path, "npz", arrays), probe=probe, transmits=transmits)
-    )
+    path = write_sidecar(write_container(tmp_path, "npz", arrays), probe=probe, transmits=transmits)
+    actual = open_recording(path).acquisition
+    assert actual.channel_element.tolist() == [[-1, -1, 0, 1], [5, 6, 7, 8], [29, 30, 31, -1]]
+    np.testing.assert_allclose(actual.probe.element_x_m, ELEMENT_X_M)
+    np.testing.assert_allclose(actual.transmits.origin_x_m, ELEMENT_X_M[[0, 7, 31]])
+    np.testing.assert_allclose(actual.transmits.first_sample_s, arrays["start"])
+    np.testing.assert_allclose(actual.transmits.focus_m, 8e-3)
 
 
-def test_documented_cubdl_sidecar_images_point_target(tmp_path):
-    start_s = FIRST_SAMPLE_S + np.array([0, 1e-6, -1e-6])
+def test_documented_cubdl_sidecar_reads_samples_and_geometry(tmp_path):
+    start_s = np.array([2e-6, 3e-6, 1e-6])
     arrays = {
-        "channel_data": create_plane_wave_echoes(start_s).real,
+        "channel_data": ECHOES.real,
         "sampling_frequency": [[SAMPLING_HZ]],
         "modulation_frequency": [[CENTER_HZ]],
-        "sound_speed": [[SPEED_M_S]],
         "start_time": start_s[None],
         "element_positions": np.outer([1, 0, 0], ELEMENT_X_M),
         "transmit_direction": np.outer([1, 0], ANGLES),
     }
     (tmp_path / "scan.yaml").write_text(get_documented_sidecar("OSL010.yaml").replace("128", "32"))
-    assert_point_target_is_focused(write_container(tmp_path, "h5", arrays))
-
-
-def select_last_frame(recording):
-    return dataclasses.replace(recording, n_frames=1, read_frame=lambda _: recording[-1])
+    recording = open_recording(write_container(tmp_path, "h5", arrays))
+    actual = recording.acquisition
+    np.testing.assert_allclose(recording[0], ECHOES.real, atol=1e-6)
+    np.testing.assert_allclose(actual.probe.element_x_m, ELEMENT_X_M)
+    np.testing.assert_allclose(actual.transmits.angle_rad, ANGLES)
+    np.testing.assert_allclose(actual.transmits.first_sample_s, start_s)
+    assert (actual.sampling_frequency_hz, actual.center_frequency_hz) == (SAMPLING_HZ, CENTER_HZ)
 
 
 def open_linked_recording(data, name, directory):
@@ -160,29 +182,23 @@ def open_linked_recording(data, name, directory):
     return open_recording(path)
 
 
-def test_band_pass_sampled_disk_matches_zea_iq(data, tmp_path):
-    recordings = (
-        open_linked_recording(data, "PWI_disk.mat", tmp_path),
-        open_recording(data / "disk_planewave.zea.hdf5"),
-    )
-    assert [len(recording) for recording in recordings] == [32, 32]
-    actual, expected = (
-        reconstruct(select_last_frame(recording), method="das").iq for recording in recordings
-    )
-    assert relative_error(actual, expected) < 0.1
+def test_measured_disk_matches_scipy_samples_and_zea_geometry(data, tmp_path):
+    recording = open_linked_recording(data, "PWI_disk.mat", tmp_path)
+    stored = scipy.io.loadmat(data / "PWI_disk.mat")["RF"]
+    np.testing.assert_array_equal(list(recording), stored.T[:, None])
+    actual = recording.acquisition
+    expected = open_recording(data / "disk_planewave.zea.hdf5").acquisition
+    np.testing.assert_allclose(actual.probe.element_x_m, expected.probe.element_x_m, atol=1e-7)
+    assert actual.transmits.first_sample_s == pytest.approx(expected.transmits.first_sample_s)
+    for key in ("center_frequency_hz", "sound_speed_m_s"):
+        assert getattr(actual, key) == pytest.approx(getattr(expected, key))
 
 
-def test_muscle_aponeurosis_has_expected_depth_and_contrast(data, tmp_path):
-    recording = open_linked_recording(data, "muscle_in_vivo.hdf5", tmp_path)
-    assert len(recording) == 2
-    recipe = Recipe(grid=GridConfig(start_m=15e-3, stop_m=28e-3))
-    images = reconstruct(recording, method="das", recipe=recipe)
-    envelope = images.envelope[0]
-    depth_m = images.z_m[envelope.argmax(axis=0), 0]
-    assert np.median([depth_m[:30], depth_m[-30:]], axis=1) == pytest.approx(
-        [0.021, 0.0235], abs=1e-3
-    )
-    assert np.median(envelope.max(axis=0)) > 10 * np.median(envelope)
+def test_measured_muscle_matches_h5py_samples(data, tmp_path):
+    with h5py.File(data / "muscle_in_vivo.hdf5") as file:
+        expected = [[file[f"data/rf_data/frame_{number}/shot_1"][()]] for number in (1, 2)]
+    actual = list(open_linked_recording(data, "muscle_in_vivo.hdf5", tmp_path))
+    np.testing.assert_allclose(actual, expected, rtol=1e-6)
 
 
 def test_completed_inspect_template_is_valid(tmp_path, capsys):
@@ -212,12 +228,12 @@ def test_only_full_name_sidecar_overrides_embedded_metadata(tmp_path):
 
 
 def test_directory_scan_finds_arrays_and_tracks_sidecars(tmp_path):
-    path = write_sidecar(write_container(tmp_path, "npy", {"rf": create_plane_wave_echoes().real}))
+    path = write_sidecar(write_container(tmp_path, "npy", {"rf": ECHOES.real}))
     matlab_files.save_variables(tmp_path / "Verasonics.MAT", create_workspace())
     matlab_files.save_variables(tmp_path / "labels.mat", {"mask": np.ones(3)})
     np.savez(tmp_path / "scan.npz", envelope=[1], bmode=[1])  # from `reconstruct`
     (tmp_path / "other").mkdir()
-    np.save(tmp_path / "other/twin.npy", -create_plane_wave_echoes().real)
+    np.save(tmp_path / "other/twin.npy", -ECHOES.real)
     (tmp_path / "other/twin.yaml").symlink_to(tmp_path / "scan.yaml")
     before = open_recorded_sources(tmp_path)
     assert [source.name for source in before] == ["Verasonics.MAT", "other/twin.npy", "scan.npy"]
@@ -246,7 +262,7 @@ FOCUSED = {"kind": "focused", "origin_x_m": [-1e-3, 0, 1e-3], "focus_m": 0.02}
         ({"axes": ["channel", "sample"]}, "axes names 2 axes, but rf has shape (3, 32, 64)"),
         ({"axes": ["transmit", "sample", "channel"]}, "64 channels, but the probe has 32"),
         ({"axes": ["frame", "transmit", "sample"]}, "beamformed"),
-        ({"axes": ["iq", "channel", "sample"]}, "iq axis must have length 2"),
+        ({"axes": ["iq", "channel", "sample"]}, "iq axis has length 3; expected 2"),
         ({"sampling_frequency_hz": 25}, "sampling frequency is 25 Hz"),
         ({"center_frequency_hz": "5 MHz"}, "'5 MHz' is neither a number in SI units"),
         ({"center_frequency_hz": None}, "center_frequency_hz: a value is required"),

@@ -66,7 +66,7 @@ def test_array_matches_the_same_array_in_a_file(tmp_path):
     [
         ("scan.npy", {}, "expected real or complex numbers"),
         ([[1, 2], [3]], {}, "differ in length"),
-        (RF[0], {}, "axes has no channel|axes names 2 axes"),
+        (RF[0], {}, "axes names 2 axes"),
         (RF.T, {}, "512 channels, but the probe has 32"),
         (RF, {"probe": {"elements": 32, "pitch": 1}}, "did you mean probe.pitch_m"),
         (RF, {"probe": None}, "probe"),
