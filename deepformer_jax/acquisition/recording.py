@@ -42,6 +42,8 @@ class Recording:
         frames_per_burst: If there may be pauses, the consecutive frames between them.
         echo_frequency_hz: What Doppler scales velocities by, if the pulse puts the echoes at
             another frequency than the acquisition's centre frequency.
+        conversions: The other changes to the stored samples, by the reader or by `adjust`. Unlike
+            `corrections`, a dataset's digest does not list them.
     """
 
     name: str
@@ -58,6 +60,7 @@ class Recording:
     prf_hz: float | None = None
     frames_per_burst: int | None = None
     echo_frequency_hz: float | None = None
+    conversions: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         require_type("acquisition", self.acquisition, Acquisition)

@@ -37,7 +37,7 @@ def describe_recording(recording: Recording) -> dict[str, Any]:
         "first_depth_m": acquisition.depth_range_m[0],
         "last_depth_m": acquisition.depth_range_m[1],
         "inferred": ", ".join(recording.inferred) or None,
-        "corrections": ", ".join(recording.corrections) or None,
+        "corrections": ", ".join(recording.conversions + recording.corrections) or None,
     }
 
 

@@ -118,7 +118,10 @@ def _correct_aberration(recording: Recording, delays_s: Any) -> Recording:
         return aberration.remove_element_delays(recording[index], acquisition, delays_s)
 
     dtype = np.dtype(np.complex64 if acquisition.is_iq else np.float32)
-    return dataclasses.replace(recording, read_frame=read_frame, dtype=dtype)
+    conversions = (*recording.conversions, "aberration correction")
+    return dataclasses.replace(
+        recording, read_frame=read_frame, dtype=dtype, conversions=conversions
+    )
 
 
 def synthesize_scan_lines(recording: Recording, focus_m: float) -> Recording:
@@ -156,7 +159,11 @@ def synthesize_scan_lines(recording: Recording, focus_m: float) -> Recording:
         channel_element=np.tile(captured.channel_element[0], (len(x_m), 1)),
     )
     return dataclasses.replace(
-        recording, acquisition=acquisition, read_frame=read_frame, dtype=np.dtype(np.complex64)
+        recording,
+        acquisition=acquisition,
+        read_frame=read_frame,
+        dtype=np.dtype(np.complex64),
+        conversions=(*recording.conversions, "synthesis of scan lines"),
     )
 
 

@@ -11,7 +11,6 @@ from tests.support import (
     ELEMENT_X_M,
     PITCH_M,
     TINY,
-    capture_error,
     create_recording,
     relative_error,
 )
@@ -100,10 +99,3 @@ def test_known_delays_are_removed_from_rf_band_pass_rf_and_iq(kind, sampling_hz,
 def test_invalid_delays_raise_input_error(delays_s, message):
     with pytest.raises(df.InputError, match=message):
         df.adjust(simulate(TINY, phantoms.create_point_phantom([])), element_delays_s=delays_s)
-
-
-def test_export_refuses_aberration_correction(tmp_path, capsys):
-    arguments = ("--like", tmp_path / "scan.uff", "--out", tmp_path / "a.hlo")
-    assert "cannot be exported" in capture_error(
-        capsys, "export", *arguments, "--correct-aberration"
-    )

@@ -1,9 +1,8 @@
-"""Programs for IREE and for CUDA. test_docs.py exports and runs a whole reconstruction in IREE."""
+"""What an export includes and refuses, and its programs for JAX. See test_vmfb.py for IREE."""
 
 import re
 import sys
 
-import iree.runtime
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,75 +10,128 @@ import pytest
 
 import deepformer_jax as df
 from deepformer_jax.core.execution import Job, execute_on_any_platform
-from deepformer_jax.imaging.export import PLATFORMS, check_export_options, vmfb
+from deepformer_jax.imaging.export import PLATFORMS, check_export_options
 from deepformer_jax.models.quicknat.convolution import convolve
-from tests.support import capture_error
-
-pytestmark = pytest.mark.xdist_group("one module")
-FRAME = np.arange(12.0).reshape(3, 4)
-
-
-def shift_complex(frame):
-    """IREE mishandles its complex `pad`, and its repeated rounding of a reshaped array."""
-    frame = jnp.asarray(frame)
-    iq = jax.lax.pad(frame * (1 + 2j), jnp.complex64(3j), [(0, 0, 0), (1, -1, 0)])
-    column = (frame.real + 0.7).reshape(12, 1)
-    rounded = jnp.round(column).astype(int) + 1, jnp.round(column).astype(int) * 2
-    return {"iq": iq, "bmode": frame / 2, "next": rounded[0], "twice": rounded[1]}
-
-
-@pytest.fixture(scope="module")
-def module_path(tmp_path_factory):
-    """Compiled and verified on a column-major frame, as from a MATLAB file."""
-    path = tmp_path_factory.mktemp("module") / "a.vmfb"
-    vmfb.write_module(path, shift_complex, np.asfortranarray(FRAME), "host")
-    return path
-
-
-@pytest.mark.parametrize(
-    ("dtype", "gain"), [("float64", 1), ("int16", -2000), ("uint16", 5000), ("complex128", 1j)]
+from tests.formats.matlab_files import save_variables
+from tests.formats.sequence_files import (
+    Shot,
+    create_verasonics_variables,
+    simulate_echoes,
+    write_zea_track,
 )
-def test_module_takes_frame_dtype_and_matches_numpy(module_path, dtype, gain):
-    frame, content = (FRAME * gain).astype(dtype), module_path.read_bytes()
-    if frame.dtype != FRAME.dtype:
-        exported = jax.export.export(jax.jit(shift_complex), platforms=["cpu"])(frame)
-        content = vmfb._compile_module(exported, frame.dtype, "generic")
-    module = iree.runtime.load_vm_flatbuffer(content, driver="local-sync")
-    bmode, iq, _, twice = (array.to_host() for array in module.main(frame))
-    np.testing.assert_allclose(bmode, frame / 2)
-    np.testing.assert_allclose(iq, np.hstack([np.full((3, 1), 3j), frame[:, :-1] * (1 + 2j)]))
-    np.testing.assert_array_equal(twice.ravel(), 2 * (frame.real.ravel() + 1.0))
+from tests.imaging.exports import list_local_paths
+from tests.support import (
+    CENTER_HZ,
+    ELEMENT_X_M,
+    PITCH_M,
+    PLANE_WAVE,
+    SAMPLING_HZ,
+    capture_error,
+    create_acquisition,
+    create_noise_frame,
+    create_point_frame,
+    create_recording,
+    relative_error,
+    run_command,
+)
+
+POINT_M, ONE_SHOT = (1e-3, 8e-3), [Shot()]
+RECORDING = create_recording(PLANE_WAVE, [create_point_frame(POINT_M).astype(np.float32)])
 
 
-def test_unsupported_operation_raises_input_error(tmp_path):
-    function = jax.jit(lambda frame: {"bmode": jnp.linalg.svdvals(frame)})
-    with pytest.raises(df.InputError, match="IREE cannot call JAX's lapack_"):
-        vmfb.write_module(tmp_path / "a.vmfb", function, FRAME, "generic")
+def wrap_array(samples, **keys):
+    return df.Recording.from_array(
+        samples,
+        axes=["transmit", "channel", "sample"],
+        sampling_frequency_hz=SAMPLING_HZ,
+        center_frequency_hz=CENTER_HZ,
+        probe={"elements": 32, "pitch_m": PITCH_M},
+        transmits={"kind": "plane-wave"},
+        **keys,
+    )
 
 
-def test_compiler_failure_raises_input_error(tmp_path, monkeypatch):
-    monkeypatch.setattr(vmfb, "create_iree_input", lambda *_: b"stablehlo.absent")
-    with pytest.raises(df.InputError, match=r"^iree-opt failed \(.*stablehlo.absent.*\); export"):
-        vmfb.write_module(tmp_path / "a.vmfb", shift_complex, FRAME, "generic")
+def open_conjugated_iq(_):
+    carrier = np.exp(2j * np.pi * CENTER_HZ / SAMPLING_HZ * np.arange(512))
+    return wrap_array(create_point_frame(POINT_M, analytic=True).conj() * carrier, q_sign=-1)
 
 
-def test_mismatch_with_jax_raises_input_error(module_path, tmp_path, monkeypatch):
-    monkeypatch.setattr(vmfb, "_compile_module", lambda *_: module_path.read_bytes())
-    with pytest.raises(df.InputError, match=r"bmode has a relative error of 2\.0e-03"):
-        vmfb.write_module(tmp_path / "a.vmfb", lambda x: shift_complex(x * 1.002), FRAME, "generic")
+def open_verasonics(path, shots=ONE_SHOT, connector=None, **receive_fields):
+    variables = create_verasonics_variables(
+        shots, simulate_echoes(shots)[None], connector=connector
+    )
+    variables["Trans"]["ConnectorES"] = variables["Trans"]["Connector"]
+    for receive in variables["Receive"]:
+        receive |= receive_fields
+    return df.open_recording(save_variables(path / "a.mat", variables))
 
 
-def test_unknown_cpu_raises_input_error(tmp_path):
-    with pytest.raises(df.InputError, match="abacus"):
-        vmfb.write_module(tmp_path / "a.vmfb", shift_complex, FRAME, "abacus")
+def open_zea(path, shots, **fields):
+    frames = simulate_echoes(shots)[None]
+    return df.open_recording(write_zea_track(path / "a.hdf5", shots, frames, **fields))
 
 
-def test_only_an_earlier_module_is_replaceable(module_path, tmp_path):
-    check_export_options(module_path, None)
-    path = tmp_path / "a.vmfb"
-    path.write_bytes(module_path.read_bytes().replace(b"deepformer-jax", b"another-vendor"))
-    with pytest.raises(df.InputError, match="is not replaced"):
-        check_export_options(path, None)
+def open_chirp(path):
+    time_s = np.arange(1000) / 250e6
+    chirp = np.hanning(1000) ** 0.2 * np.sin(2 * np.pi * (3e6 + 5e11 * time_s) * time_s)
+    return open_zea(path, [Shot()], waveforms_two_way=[chirp])
+
+
+def synthesize_scan_lines(_):
+    acquisition = create_acquisition(ELEMENT_X_M[:3], focus_m=0)
+    recording = create_recording(acquisition, [create_noise_frame(acquisition)])
+    return df.adjust(recording, scan_lines_focus_m=8e-3)
+
+
+OPENERS = {
+    "conjugation for q_sign": open_conjugated_iq,
+    "pulse compression": open_chirp,
+    "decoding": lambda path: open_zea(
+        path, [Shot(weights=np.ones(32)), Shot(weights=np.resize([1, -1], 32))]
+    ),
+    "sorting of channels": lambda path: open_verasonics(path, connector=np.arange(32)[::-1]),
+    "alignment of I and Q": lambda path: open_verasonics(path, sampleMode="BS100BW", quadDecim=2),
+    "interleaving": lambda path: open_verasonics(
+        path, [Shot(), Shot(np.full(32, 0.25 / CENTER_HZ))], sampleMode="NS200BWI"
+    ),
+    "aberration correction": lambda _: df.adjust(RECORDING, element_delays_s=np.full(32, 1e-8)),
+    "synthesis of scan lines": synthesize_scan_lines,
+}
+
+
+@pytest.mark.parametrize("step", OPENERS)
+def test_export_refuses_a_step_that_it_would_omit(tmp_path, step):
+    recording = df.adjust(OPENERS[step](tmp_path), time_offset_s=1e-8)
+    with pytest.raises(df.InputError, match=f"{step}.* cannot be exported.*--corrected-frames"):
+        df.export_reconstructor(recording, tmp_path / "a.hlo")
+    assert not (tmp_path / "a.hlo").exists()
+
+
+def test_unchanged_verasonics_samples_list_no_step(tmp_path):
+    recording = open_verasonics(tmp_path)
+    assert recording.conversions == recording.corrections == ()
+
+
+def test_corrected_frames_lifts_the_refusal(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("deepformer_jax.imaging.export._serialize_function", lambda *_: b"program")
+    monkeypatch.setattr(df.Reconstructor, "levels", (1.0, 1.0))
+    open_verasonics(tmp_path, connector=np.arange(32)[::-1])
+    command = ("export", "--like", tmp_path / "a.mat", "--out", tmp_path / "a.hlo")
+    assert "sorting of channels" in capture_error(capsys, *command)
+    run_command(*command, "--corrected-frames")
+    assert (tmp_path / "a.hlo").read_bytes() == b"program"
+
+
+def test_program_takes_unsigned_samples_and_holds_no_path(tmp_path):
+    signed = np.rint(1000 * RECORDING[0])
+    stored, path = (signed + 2048).astype(np.uint16), tmp_path / "a.hlo"
+    df.export_reconstructor(wrap_array(stored), path)
+    actual = jax.export.deserialize(bytearray(path.read_bytes())).call(np.float32(stored))
+    expected = df.reconstruct(create_recording(PLANE_WAVE, [signed]))
+    assert relative_error(actual["iq"], expected.iq[0]) < 1e-3
+    assert not list_local_paths(path)
+    assert jax.config.jax_traceback_in_locations_limit > 0
+    check_export_options(path, None)  # an earlier export is replaceable
 
 
 def test_missing_iree_is_reported_before_opening_inputs(tmp_path, capsys, monkeypatch):

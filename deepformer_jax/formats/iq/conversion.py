@@ -89,6 +89,7 @@ def convert_complex_recording(
         dtype=recording.dtype if output_hz else np.finfo(recording.dtype).dtype,
         inferred=inferred,
         corrections=("mixing to baseband",) if output_hz and not modulation_hz else (),
+        conversions=("conjugation for q_sign",) if output_hz and keys.q_sign == -1 else (),
     )
 
 

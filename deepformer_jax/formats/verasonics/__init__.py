@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from deepformer_jax._utils.errors import InputError, require_between
-from deepformer_jax.acquisition import Acquisition, Recording, Transmits, check_frame_size
+from deepformer_jax.acquisition import UNUSED, Acquisition, Recording, Transmits, check_frame_size
 from deepformer_jax.formats import common, containers
 from deepformer_jax.formats.containers.tree import Array, Group
 from deepformer_jax.formats.parts import Part, collect_parts, group_indices
@@ -153,6 +153,9 @@ def _create_recording(
         _get_sample_array(workspace, group.buffer, required_shape)
     dtype = np.dtype(np.complex64 if is_iq else np.int16)
     corrections = (*setup.corrections, *["sign of Receive.Apod"] * int(is_inverted.any()))
+    is_reordered = ((np.diff(columns) < 0) & (channel_element[:, 1:] != UNUSED)).any()
+    conversions = ("sorting of channels by element",) * bool(is_reordered)
+    conversions += ("alignment of I and Q",) * is_iq
     recording = Recording(
         str(path),
         acquisition,
@@ -162,6 +165,7 @@ def _create_recording(
         (path,),
         (*setup.inferred,),
         corrections=corrections,
+        conversions=conversions,
     )
     return join_focal_zones(recording, rows)
 

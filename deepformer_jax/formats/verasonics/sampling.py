@@ -91,7 +91,10 @@ def interleave_pairs(recording: Recording) -> Recording:
     def read_frame(index: int) -> np.ndarray:
         return np.moveaxis(recording.read_frame(index)[pairs], 1, -1).reshape(acquisition.shape)
 
-    return dataclasses.replace(recording, acquisition=acquisition, read_frame=read_frame)
+    conversions = (*recording.conversions, "interleaving of acquisitions")
+    return dataclasses.replace(
+        recording, acquisition=acquisition, read_frame=read_frame, conversions=conversions
+    )
 
 
 def convert_to_baseband(frame: np.ndarray, sampling: Sampling) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Raw samples to image, for one acquisition, as a program for JAX alone or for IREE."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -8,18 +9,24 @@ import jax
 
 from deepformer_jax._utils import files
 from deepformer_jax._utils.errors import InputError, add_error_context, require_type
-from deepformer_jax.acquisition import Recording
+from deepformer_jax.acquisition import Frame, Recording
 from deepformer_jax.imaging.export import vmfb
 from deepformer_jax.imaging.options import Keywords, expand_options
 from deepformer_jax.imaging.reconstructor import Reconstructor
 
 PLATFORMS = ("cpu", "cuda")
 STABLEHLO_SUFFIXES, VMFB_SUFFIX = (".stablehlo", ".hlo"), ".vmfb"
+TRACEBACK_OPTION = "jax_traceback_in_locations_limit"
 
 
 @expand_options()
 def export_reconstructor(
-    like: Recording, path: str | Path, *, cpu: str | None = None, **options: Unpack[Keywords]
+    like: Recording,
+    path: str | Path,
+    *,
+    cpu: str | None = None,
+    corrected_frames: bool = False,
+    **options: Unpack[Keywords],
 ) -> None:
     """Export the reconstruction of one acquisition's frames as a program for IREE or JAX.
 
@@ -31,13 +38,20 @@ def export_reconstructor(
         depth_range_m, depth_gain_db_cm, dynamic_range_db, mask_faulty_channels: As `Reconstructor`.
         cpu: For `.vmfb`, LLVM's name of the oldest processor that must run it, such as
             `x86-64-v3`, or `host`. Default: any processor of this machine's architecture.
+        corrected_frames: Confirms that the program will be given frames like `like[0]`, and not
+            the stored samples. Required if `like` has `corrections` or `conversions`.
     """
     require_type("path", path, str, os.PathLike)
     path = Path(path)
     check_export_options(path, cpu)
+    require_type("corrected_frames", corrected_frames, bool)
     reconstructor = Reconstructor(like, **options)
-    if "scan_lines_focus_m" in dict(like.adjustments):
-        raise InputError("making scan lines from a full-matrix capture cannot be exported")
+    if (steps := like.conversions + like.corrections) and not corrected_frames:
+        raise InputError(
+            f"{like.name}: {' and '.join(steps)} cannot be exported, so the program would image "
+            "the stored samples wrongly; if its frames will be corrected as recording[0] is, "
+            "pass --corrected-frames (corrected_frames=True)"
+        )
     if not all(levels := reconstructor.levels):
         raise InputError(f"{like.name}: every frame is blank, so it gives no reference level")
 
@@ -51,8 +65,7 @@ def export_reconstructor(
             frame = next((frame for frame in like if frame.any()), like[0])
             vmfb.write_module(temporary_path, form_arrays, frame, cpu or "generic")
         else:
-            exported = jax.export.export(jax.jit(form_arrays), platforms=PLATFORMS)(like[0])
-            temporary_path.write_bytes(exported.serialize())
+            temporary_path.write_bytes(_serialize_function(form_arrays, like[0]))
 
 
 def check_export_options(path: Path, cpu: str | None) -> None:
@@ -69,6 +82,16 @@ def check_export_options(path: Path, cpu: str | None) -> None:
         vmfb.require_iree()
     elif cpu is not None:
         raise InputError(f"cpu is {cpu}, but applies only to a {VMFB_SUFFIX} file")
+
+
+def _serialize_function(function: Callable[..., dict], frame: Frame) -> bytearray:
+    """JAX would store a traceback for each operation, with this machine's absolute paths."""
+    frame_limit = getattr(jax.config, TRACEBACK_OPTION)
+    jax.config.update(TRACEBACK_OPTION, 0)
+    try:
+        return jax.export.export(jax.jit(function), platforms=PLATFORMS)(frame).serialize()
+    finally:
+        jax.config.update(TRACEBACK_OPTION, frame_limit)
 
 
 def _is_export(path: Path) -> bool:
