@@ -1,11 +1,11 @@
 """Small inputs with known answers, shared between tests.
 
 Compilation dominates the time of a test, and JAX compiles again for each shape of samples, grid and
-receive aperture. So prefer `PLANE_WAVE`, `STEERED_WAVES`, `FOCUSED_SCAN` or `TINY`, on the default
-grid, to an acquisition of another shape. Other values in the same shape need no new program.
+receive aperture. So prefer `PLANE_WAVE`, `STEERED_WAVES`, `FOCUSED_SCAN` (with `keep_every` 1 or 2)
+or `TINY`, through `reconstruct` on the default grid. Other values in a shape need no new program.
 """
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 import pytest
 
@@ -78,6 +78,7 @@ def create_acquisition(origin_x_m, *, focus_m, angle_rad=0.0, first_sample_s=0.0
 PLANE_WAVE = create_acquisition([0.0], focus_m=np.inf)
 STEERED_WAVES = create_acquisition([0.0] * 3, focus_m=np.inf, angle_rad=np.array([-0.1, 0, 0.1]))
 FOCUSED_SCAN = create_acquisition(ELEMENT_X_M, focus_m=8e-3)
+PHASED_SCAN = create_acquisition([0.0] * 32, focus_m=8e-3, angle_rad=np.linspace(-0.45, 0.45, 32))
 
 
 def create_noise_frame(acquisition, seed=0):
@@ -96,9 +97,7 @@ def create_recording(scan, frames):
 
 def create_delayed_channels(values, mask=True, depth_half_width=2):
     """From (depth, line, channel) arrays, as ustb has them."""
-    mask = jnp.moveaxis(jnp.broadcast_to(mask, values.shape), -1, 0)
-    zeros = jnp.zeros(mask.shape)
-    values = jnp.moveaxis(jnp.asarray(values, jnp.complex64), -1, 0)
-    return df.DelayedChannels(
-        values, mask, 1.0 * mask, zeros, zeros[0], zeros[0], jnp.ones(()), depth_half_width
-    )
+    mask = np.moveaxis(np.broadcast_to(mask, values.shape), -1, 0)
+    values, zeros = np.moveaxis(np.asarray(values, complex), -1, 0), np.zeros(mask.shape)
+    arrays = values, mask, 1.0 * mask, zeros, zeros[0], zeros[0], np.ones(())
+    return df.DelayedChannels(*jax.device_put(arrays), depth_half_width)
