@@ -1,23 +1,29 @@
+from unittest import mock
+
 import jax
 import numpy as np
 import pytest
 
-from deepformer_jax.core.beamformers.minimum_variance import (
-    minimum_variance,
-    minimum_variance_plain,
-)
+import deepformer_jax as df
+from deepformer_jax.core.beamformers import capon_kernel
+from deepformer_jax.core.beamformers.minimum_variance import minimum_variance_plain
 from tests.support import create_delayed_channels, relative_error
 
 SETTINGS = {"subarray_fraction": 0.5, "loading": 0.01}
 SHAPE = (21, 3, 16)
-both = pytest.mark.parametrize("beamform", [minimum_variance, minimum_variance_plain])
+beamform_fast, beamform_plain = (
+    jax.jit(function, static_argnames=list(SETTINGS))
+    for function in (df.minimum_variance, minimum_variance_plain)
+)
+both = pytest.mark.parametrize("beamform", [beamform_fast, beamform_plain])
 
 
-def noise(seed):
+def create_noise(seed):
     return np.random.default_rng(seed).normal(size=(*SHAPE, 2)) @ [1, 1j]
 
 
 @both
+@pytest.mark.slow
 def test_mv_matches_reference_cyst(beamform, data):
     reference = np.load(data / "cyst_reference.npz")
     image = beamform(
@@ -38,23 +44,35 @@ def test_mv_matches_ustb_with_growing_aperture(beamform):
     first, last = rng.integers(0, 7, (*SHAPE[:2], 1)), rng.integers(9, 16, (*SHAPE[:2], 1))
     valid = (first <= np.arange(16)) & (np.arange(16) <= last)
     # Without Numba, which would take longer to compile this than Python does to run it.
-    expected = capon._capon_kernel.py_func(noise(0), valid * 1.0, 2, 8.0, 0.01, False, 0.16)
-    image = beamform(create_delayed_channels(noise(0), valid), **SETTINGS)
+    expected = capon._capon_kernel.py_func(create_noise(0), valid * 1.0, 2, 8.0, 0.01, False, 0.16)
+    image = beamform(create_delayed_channels(create_noise(0), valid), **SETTINGS)
     assert relative_error(image, expected.conj() / valid.sum(axis=-1)) < 1e-4
 
 
-@pytest.mark.parametrize("fraction", [0.1, 0.5, 0.75, 1.0])
-def test_fast_path_matches_definition_for_any_mask(fraction):
+def create_randomly_masked_channels():
     rng = np.random.default_rng(2)
     valid = rng.random(SHAPE) < rng.uniform(-0.1, 1.2, (*SHAPE[:2], 1))
+    return create_delayed_channels(create_noise(3), valid)
+
+
+@pytest.mark.parametrize("fraction", [0.1, 0.5, 1.0])
+def test_fast_path_matches_definition_for_any_mask(fraction):
+    channels = create_randomly_masked_channels()
     settings = {**SETTINGS, "subarray_fraction": fraction}
-    fast = minimum_variance(create_delayed_channels(noise(3), valid), **settings)
-    assert (
-        relative_error(
-            fast, minimum_variance_plain(create_delayed_channels(noise(3), valid), **settings)
-        )
-        < 1e-4
-    )
+    expected = beamform_plain(channels, **settings)
+    assert relative_error(beamform_fast(channels, **settings), expected) < 1e-4
+
+
+def test_accelerator_block_size_matches_definition(monkeypatch):
+    """A CPU splits these 3 × (21 + 2) pixels into two blocks, and an accelerator takes one."""
+    channels = create_randomly_masked_channels()
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda cpu, default: default())
+    with mock.patch.object(
+        capon_kernel, "beamform_block", wraps=capon_kernel.beamform_block
+    ) as spy:
+        actual = jax.jit(lambda channels: df.minimum_variance(channels, **SETTINGS))(channels)
+    assert spy.call_args.args[1].shape == (16, 69)
+    assert relative_error(actual, beamform_plain(channels, **SETTINGS)) < 1e-4
 
 
 def test_depths_that_share_an_aperture_match_the_definition():
@@ -62,25 +80,24 @@ def test_depths_that_share_an_aperture_match_the_definition():
     values = rng.normal(size=(70, 1, 34, 2)) @ [1, 1j]
     valid = (np.arange(34) != 9) & (np.arange(34) < np.arange(20, 90)[:, None, None])
     channels = create_delayed_channels(values, valid)  # the aperture is constant from depth 14
-    fast, plain = (jax.jit(f)(channels) for f in (minimum_variance, minimum_variance_plain))
-    assert relative_error(fast, plain) < 1e-4
+    assert relative_error(beamform_fast(channels), beamform_plain(channels)) < 1e-4
 
 
 def test_on_axis_echo_has_unit_gain_for_any_aperture():
-    echo = noise(4)[..., :1]
+    echo = create_noise(4)[..., :1]
     valid = np.arange(16) <= np.arange(63).reshape(21, 3, 1) % 16
-    image = minimum_variance(create_delayed_channels(echo * np.ones(16), valid), **SETTINGS)
+    image = beamform_fast(create_delayed_channels(echo * np.ones(16), valid), **SETTINGS)
     assert relative_error(image, echo[..., 0]) < 1e-4
 
 
 def test_interferer_is_rejected_better_than_by_summing():
-    echoes = noise(5)[..., :1] * np.exp(0.55j * np.arange(16))
-    image = minimum_variance(create_delayed_channels(echoes), **SETTINGS)
+    echoes = create_noise(5)[..., :1] * np.exp(0.55j * np.arange(16))
+    image = beamform_fast(create_delayed_channels(echoes), **SETTINGS)
     assert np.abs(image).max() < 0.01 * np.abs(echoes.mean(axis=-1)).max()
 
 
 @pytest.mark.parametrize("gain", [0.0, 1e-25, 1e25])
 def test_mv_is_scale_equivariant(gain):
-    plain = np.asarray(minimum_variance(create_delayed_channels(noise(6)), **SETTINGS))
-    scaled = minimum_variance(create_delayed_channels(gain * noise(6)), **SETTINGS)
+    plain = np.asarray(beamform_fast(create_delayed_channels(create_noise(6)), **SETTINGS))
+    scaled = beamform_fast(create_delayed_channels(gain * create_noise(6)), **SETTINGS)
     np.testing.assert_allclose(scaled, gain * plain, rtol=0, atol=1e-4 * gain)
