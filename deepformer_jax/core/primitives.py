@@ -73,7 +73,7 @@ def apply_hermitian_filter(
     for lag, tap in enumerate(taps[center + 1 :].tolist(), 1):
         if abs(tap) > 1e-12:
             late, early = read_tap(center + lag), read_tap(center - lag)
-            # As complex terms, both parts are computed together and no operand is spilled.
+            # As complex terms, both components are computed together and no operand is spilled.
             terms.append(jax.lax.complex(tap.real * (late + early), tap.imag * (late - early)))
     return sum(terms[2::2], terms[0]) + sum(terms[1::2])
 

@@ -87,8 +87,8 @@ class _Compressor:
         own = jnp.abs(channels.offset_m[:, 0] + 2e-3 * channels.wavelength_m).argmin(axis=0)
         order = own[:, None] + jnp.arange(self.channel_count)[None] - self.channel_count // 2
         values = jnp.take_along_axis(values, order[None] % self.channel_count, axis=-1)
-        parts = jnp.stack([values.real, values.imag], axis=-1)
-        return parts.reshape(*values.shape[:2], -1).astype(jnp.float16)
+        components = jnp.stack([values.real, values.imag], axis=-1)
+        return components.reshape(*values.shape[:2], -1).astype(jnp.float16)
 
     def _compress(self, amplitude: Array) -> Array:
         black = 10 ** (-self.dynamic_range_db / 20)

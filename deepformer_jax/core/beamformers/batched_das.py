@@ -30,7 +30,7 @@ TILE_LINES, TILE_DEPTHS = 4, 16
 
 
 class Taps(NamedTuple):
-    """Each channel's part of each pixel's row of the matrix, padded with zero weights."""
+    """Each channel's entries in each pixel's row of the matrix, padded with zero weights."""
 
     sample_index: Int[Array, "tile transmit channel pixel"]
     """Of the earlier sample, in the flattened (transmit, channel, sample) baseband."""
@@ -69,7 +69,7 @@ def _build_channel_tables(statistics: Any, geometry: Geometry, frame_indices: Ar
 
     def build_table(frame: Array) -> Array:
         selected = jax.tree.map(
-            lambda part: part[:, frame].reshape(ranks.shape + part.shape[2:]), statistics
+            lambda array: array[:, frame].reshape(ranks.shape + array.shape[2:]), statistics
         )
         return build_channel_table(selected, ranks, element_count)[0]
 
@@ -140,10 +140,10 @@ def _compute_taps(ramp: ChannelData, geometry: Geometry, rays: Rays, tiles: Arra
         channel = ramp.channel_table[index[None], reader.ranks]
         trace = index[None] * channel_count + jnp.maximum(channel, 0)
         start = trace * sample_count + earlier.astype(jnp.int32)
-        return [jnp.pad(part, padding) for part in (start, position - earlier, phasor)]
+        return [jnp.pad(array, padding) for array in (start, position - earlier, phasor)]
 
-    parts = jax.lax.map(compute_transmit_taps, select_transmits(geometry, rays))
-    return Taps(*(jnp.moveaxis(p.reshape(*p.shape[:2], len(tiles), -1), 2, 0) for p in parts))
+    arrays = jax.lax.map(compute_transmit_taps, select_transmits(geometry, rays))
+    return Taps(*(jnp.moveaxis(a.reshape(*a.shape[:2], len(tiles), -1), 2, 0) for a in arrays))
 
 
 def _compute_channel_gains(
@@ -182,7 +182,9 @@ def _multiply_tile(samples: Array, taps: Any) -> Complex[Array, "pixel frame"]:
     def add_transmit(total: Array, taps: Any) -> tuple[Array, None]:
         def add_channels(step: Array, sums: Array) -> Array:
             start = first + step * CHANNELS_PER_STEP
-            group = [jax.lax.dynamic_slice_in_dim(part, start, CHANNELS_PER_STEP) for part in taps]
+            group = [
+                jax.lax.dynamic_slice_in_dim(array, start, CHANNELS_PER_STEP) for array in taps
+            ]
             for channel_taps in zip(*materialize(group), strict=True):
                 sums += _read_weighted_echoes(samples, *channel_taps)
             return sums

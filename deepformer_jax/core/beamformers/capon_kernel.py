@@ -3,8 +3,8 @@
 Pixels are the last axis of every array, so each step is one element-wise loop. Three facts
 take the work to about 70,000 multiply-adds a pixel, for 64 channels and five depths:
 
-1. A Hermitian matrix fits in a real one of the same size, as Re + Im: the real part is
-   symmetric and the imaginary part antisymmetric. Adding x xᴴ is then a real rank-2 update.
+1. A Hermitian matrix fits in a real one of the same size, as Re + Im: Re is symmetric
+   and Im is antisymmetric. Adding x xᴴ is then a real rank-2 update.
 2. The covariance R follows from its first column and the aperture's two ends (`capon_moments`).
 3. The output is aᴴR⁻¹x / aᴴR⁻¹a. Eliminating R from [[R, a, x], [aᴴ, 0, 0], [xᴴ, 0, 0]] leaves
    both terms in the corner, with no back-substitution.
@@ -21,7 +21,7 @@ from jaxtyping import Array, Complex, Float, Int
 from deepformer_jax.core.beamformers.capon_moments import (
     Mask,
     Packed,
-    Parts,
+    Planar,
     Values,
     apply_outer_product,
     compute_moments,
@@ -78,7 +78,7 @@ def beamform_block(
 
 
 def _build_bordered_matrix(
-    covariance: Packed, x: Parts, row_mask: Float[Array, "row pixel"], loading: float
+    covariance: Packed, x: Planar, row_mask: Float[Array, "row pixel"], loading: float
 ) -> Array:
     """Loads R, blanks the rows beyond each pixel's sub-array, and appends a and x."""
     size = len(row_mask)

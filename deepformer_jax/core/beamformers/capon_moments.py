@@ -15,19 +15,21 @@ from jaxtyping import Array, Bool, Complex, Float, Int
 from deepformer_jax.core.primitives import VECTOR_SIZE, gather_samples, materialize
 
 Packed = Float[Array, "row row pixel"]
-"""A Hermitian matrix as Re + Im. Its real part is symmetric, and its imaginary antisymmetric."""
+"""A Hermitian matrix as Re + Im. Re is symmetric, and Im is antisymmetric."""
 Values = Complex[Array, "channel pixel_and_margin"]
 Mask = Bool[Array, "channel #pixel"]
 
 
-class Parts(NamedTuple):
+class Planar(NamedTuple):
+    """Complex numbers as two real arrays."""
+
     real: Array
     imag: Array
 
 
 def compute_moments(
     values: Values, mask: Mask, subarray_count: Int[Array, " pixel"], size: int
-) -> tuple[Packed, Parts]:
+) -> tuple[Packed, Planar]:
     """Return R with `size` rows, and the sum of the sub-arrays at each pixel's own depth."""
     channel_count, pixel_count = len(mask), len(subarray_count)
     window_size = values.shape[1] - pixel_count + 1
@@ -38,10 +40,10 @@ def compute_moments(
     entering = jnp.clip(previous + subarray_count[None], 0, channel_count - 1)
     tail_channel = gather_samples(order, entering * pixel_count + jnp.arange(pixel_count)[None])
     tail, head = (
-        Parts(*(jnp.where(previous[None] >= 0, part, 0) for part in parts))
-        for parts in (
+        Planar(*(jnp.where(previous[None] >= 0, array, 0) for array in arrays))
+        for arrays in (
             _gather_windows(values, tail_channel, window_size),
-            [jnp.concatenate([part[:, :1], part[:, : size - 1]], axis=1) for part in aperture],
+            [jnp.concatenate([array[:, :1], array[:, : size - 1]], axis=1) for array in aperture],
         )
     )
     column, first_sum = _compute_first_column(aperture, subarray_count, size)
@@ -49,12 +51,12 @@ def compute_moments(
         first[None] + _accumulate((new - old)[window_size // 2])
         for first, new, old in zip(first_sum, tail, head, strict=True)
     )
-    return _follow_diagonals(column, _sum_outer_products(tail, head)), Parts(*sums)
+    return _follow_diagonals(column, _sum_outer_products(tail, head)), Planar(*sums)
 
 
 def compute_shared_moments(
     values: Values, mask: Mask, subarray_count: Int[Array, " pixel"], size: int
-) -> tuple[Packed, Parts]:
+) -> tuple[Packed, Planar]:
     """`compute_moments` for pixels with one aperture, which can share each depth's products."""
     pixel_count, margin = mask.shape[1], values.shape[1] - mask.shape[1]
     values = jnp.pad(values, ((0, 0), (0, -values.shape[1] % VECTOR_SIZE)))
@@ -65,13 +67,13 @@ def compute_shared_moments(
         size,
     )
     first, *rest = (products[..., near : near + pixel_count] for near in range(margin + 1))
-    return sum(rest, first), Parts(*(part[:, margin // 2 :][:, :pixel_count] for part in sums))
+    return sum(rest, first), Planar(*(array[:, margin // 2 :][:, :pixel_count] for array in sums))
 
 
 def apply_outer_product(
     operation: Callable[[Array, Array], Array], matrix: Packed, factors: tuple[Array, ...]
 ) -> Packed:
-    """Add or subtract x yᴴ. `factors` are the parts of x, and their sum and difference for y.
+    """Add or subtract x yᴴ. `factors` are Re and Im of x, and their sum and difference for y.
 
     The terms are applied in turn, so that each is a fused multiply-add.
     """
@@ -98,42 +100,44 @@ def _order_valid_first(mask: Mask) -> Int[Array, "channel #pixel"]:
     )
 
 
-def _gather_windows(values: Values, channel: Int[Array, "slot pixel"], window_size: int) -> Parts:
+def _gather_windows(values: Values, channel: Int[Array, "slot pixel"], window_size: int) -> Planar:
     """(near, slot, pixel): each pixel's chosen channels, at each depth near it."""
     first_index = channel * values.shape[1] + jnp.arange(channel.shape[1])[None]
     index = jnp.arange(window_size)[:, None, None] + first_index[None]
     index, real, imag = materialize((index.astype(jnp.uint32), values.real, values.imag))
-    return Parts(gather_samples(real, index), gather_samples(imag, index))
+    return Planar(gather_samples(real, index), gather_samples(imag, index))
 
 
-def _compute_first_column(aperture: Parts, subarray_count: Array, size: int) -> tuple[Parts, Parts]:
+def _compute_first_column(
+    aperture: Planar, subarray_count: Array, size: int
+) -> tuple[Planar, Planar]:
     """R[:, 0], and the sum of the sub-arrays' first elements at the pixel's own depth."""
     window_size, slot_count, pixel_count = aperture.real.shape
     start = jnp.arange(slot_count - size + 1)
     counts = start[:, None, None] < subarray_count[None, None]
-    first = Parts(
-        *(jnp.where(counts, part[:, : len(start)].swapaxes(0, 1), 0) for part in aperture)
+    first = Planar(
+        *(jnp.where(counts, array[:, : len(start)].swapaxes(0, 1), 0) for array in aperture)
     )
 
-    def add_subarray(column: Parts, step: tuple[Array, Parts]) -> tuple[Parts, None]:
+    def add_subarray(column: Planar, step: tuple[Array, Planar]) -> tuple[Planar, None]:
         start, first = step
-        x = Parts(*(jax.lax.dynamic_slice_in_dim(part, start, size, 1) for part in aperture))
+        x = Planar(*(jax.lax.dynamic_slice_in_dim(array, start, size, 1) for array in aperture))
         real = column.real + x.real * first.real[:, None] + x.imag * first.imag[:, None]
         imag = column.imag + x.imag * first.real[:, None] - x.real * first.imag[:, None]
-        return Parts(real, imag), None
+        return Planar(real, imag), None
 
     zeros = jnp.zeros((window_size, size, pixel_count))
-    column, _ = jax.lax.scan(add_subarray, Parts(zeros, zeros), (start, first), unroll=3)
+    column, _ = jax.lax.scan(add_subarray, Planar(zeros, zeros), (start, first), unroll=3)
     return (
-        Parts(*(part.sum(axis=0) for part in column)),
-        Parts(*(part[:, window_size // 2].sum(axis=0) for part in first)),
+        Planar(*(array.sum(axis=0) for array in column)),
+        Planar(*(array[:, window_size // 2].sum(axis=0) for array in first)),
     )
 
 
-def _sum_outer_products(tail: Parts, head: Parts) -> Packed:
+def _sum_outer_products(tail: Planar, head: Planar) -> Packed:
     """The sum over depths of tail tailᴴ − head headᴴ."""
 
-    def split_factors(x: Parts) -> tuple[Array, ...]:
+    def split_factors(x: Planar) -> tuple[Array, ...]:
         return x.real, x.imag, x.real + x.imag, x.real - x.imag
 
     def add_depth(total: Packed, step: tuple[tuple[Array, ...], ...]) -> tuple[Packed, None]:
@@ -145,7 +149,7 @@ def _sum_outer_products(tail: Parts, head: Parts) -> Packed:
     return jax.lax.scan(add_depth, zeros, (split_factors(tail), split_factors(head)))[0]
 
 
-def _follow_diagonals(column: Parts, steps: Packed) -> Packed:
+def _follow_diagonals(column: Planar, steps: Packed) -> Packed:
     """Replace `steps` with their cumulative sums along each diagonal, from the first `column`."""
     size, _, pixel_count = steps.shape
 

@@ -48,15 +48,15 @@ def sum_under_hats(
     channel_count, *pixel_shape = position.shape
     is_complex, pixel_count = jnp.iscomplexobj(values), math.prod(pixel_shape)
 
-    def compute_term(position: Array, *parts: Array) -> Array:
+    def compute_term(position: Array, *components: Array) -> Array:
         hats = select_larger(1 - jnp.abs(position[None] - knots), 0)
-        terms = [hats * part[None] for part in parts]
+        terms = [hats * component[None] for component in components]
         return jax.lax.complex(*terms) if is_complex else terms[0]
 
     @jax.jit
     def sum_tile(position: Array, values: Array) -> Array:
-        parts = (values.real, values.imag) if is_complex else (values,)
-        return sum_terms(compute_term, *materialize((position, *parts)))
+        components = (values.real, values.imag) if is_complex else (values,)
+        return sum_terms(compute_term, *materialize((position, *components)))
 
     def sum_tiles(*arrays: Array) -> Array:
         size = next((n for n in CPU_TILE_PIXELS if pixel_count % n == 0), pixel_shape[-1])

@@ -44,6 +44,6 @@ def sum_channels(values: Array, weights: Array | None = None) -> Array:
     """Sum real numbers with depth last, as it is in memory. XLA vectorises only that on CPU."""
     if jnp.iscomplexobj(values):
         return jax.lax.complex(
-            *(sum_channels(part, weights) for part in (values.real, values.imag))
+            *(sum_channels(component, weights) for component in (values.real, values.imag))
         )
     return (values.mT if weights is None else values.mT * weights.mT).sum(axis=0).T

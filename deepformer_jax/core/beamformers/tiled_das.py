@@ -59,6 +59,6 @@ def _merge_tiles(sums: TileSums, rays: Rays, tiles: ApertureTiles) -> Complex[Ar
     line_count, depth_count = rays.depth_m.shape
     shape = line_count, -(-depth_count // TILE_DEPTHS), TILE_DEPTHS
     total, weight = (
-        jnp.zeros(shape, part.dtype).at[tiles.line, tiles.band].add(part) for part in sums
+        jnp.zeros(shape, terms.dtype).at[tiles.line, tiles.band].add(terms) for terms in sums
     )
     return divide_or_zero(total, weight).reshape(line_count, -1)[:, :depth_count]

@@ -41,5 +41,7 @@ def resolve_window(apodization: str | Window, shape: tuple[int, ...]) -> Window:
     window = convert_to_pytree("apodization", apodization, lambda: jnp.zeros(shape))
     weights = jax.eval_shape(lambda: window(jnp.zeros(shape)))
     if (actual := getattr(weights, "shape", None)) not in (shape, ()):
-        raise InputError(f"apodization returned shape {actual}; expected a weight for each offset")
+        raise InputError(
+            f"apodization returned shape {actual}; expected a weight for each offset, {shape}"
+        )
     return window

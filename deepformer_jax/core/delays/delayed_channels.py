@@ -251,6 +251,6 @@ class _TimesOfFlight:
         weights = [1 - fraction, fraction]
         if not self._is_nominal:  # the mask is nominal, so fade to zero beyond the trace's ends
             weights = [jnp.maximum(1 - jnp.abs(fraction - offset), 0) for offset in (0, 1)]
-        earlier, later = (gather_samples(part, start) for part in (iq.ravel()[:-1], iq.ravel()[1:]))
+        earlier, later = (gather_samples(flat, start) for flat in (iq.ravel()[:-1], iq.ravel()[1:]))
         values = scale_complex(earlier, weights[0]) + scale_complex(later, weights[1])
         return jnp.where(mask, values * self.receive_carrier * transmit_carrier[None], 0)

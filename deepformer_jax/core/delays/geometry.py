@@ -16,7 +16,7 @@ Scalar = Float[Array, ""] | float
 
 
 STATIC = {"static": True}
-"""Marks a dataclass field as part of the pytree's structure, and so not traced."""
+"""Marks a dataclass field as belonging to the pytree's structure, and so not traced."""
 
 
 class Elements(NamedTuple):

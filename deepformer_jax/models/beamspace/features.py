@@ -25,7 +25,7 @@ GEOMETRY_FEATURE_COUNT = geometry_features.FEATURE_COUNT + 2
 class Crop(NamedTuple):
     """`Echoes` in half precision, so that many frames fit in memory."""
 
-    parts: Float[ArrayLike, "*batch 2 element neighbour line depth"]
+    components: Float[ArrayLike, "*batch 2 element neighbour line depth"]
     scale: Float[ArrayLike, "*batch line depth"]
     channels: Float[ArrayLike, "*batch line depth"]
     geometry: Float[ArrayLike, "*batch feature line depth"]
@@ -36,17 +36,17 @@ class Crop(NamedTuple):
         return Crop._make([*(i[..., lines.start : lines.stop, depths] for i in images), window])
 
     def decode_batch(self) -> Echoes:
-        parts, geometry = (
-            jnp.moveaxis(x, 0, -3).astype(jnp.float32) for x in (self.parts, self.geometry)
+        components, geometry = (
+            jnp.moveaxis(x, 0, -3).astype(jnp.float32) for x in (self.components, self.geometry)
         )
-        elements = jax.lax.complex(*parts * jnp.expand_dims(self.scale, (0, 1, 2)))
+        elements = jax.lax.complex(*components * jnp.expand_dims(self.scale, (0, 1, 2)))
         return Echoes(elements, jnp.asarray(self.channels), geometry)
 
 
 def create_blank_crop(subarray_fraction: float) -> Crop:
-    parts = np.zeros((2, count_elements(subarray_fraction), NEIGHBOR_COUNT, 1, 1))
+    components = np.zeros((2, count_elements(subarray_fraction), NEIGHBOR_COUNT, 1, 1))
     pixel = np.zeros((1, 1))
-    return Crop(parts, pixel, pixel, np.zeros((GEOMETRY_FEATURE_COUNT, 1, 1)), np.ones(1))
+    return Crop(components, pixel, pixel, np.zeros((GEOMETRY_FEATURE_COUNT, 1, 1)), np.ones(1))
 
 
 def extract_frame(frame: NetworkInput, subarray_fraction: float, max_half_width: int) -> Crop:
@@ -145,12 +145,12 @@ def _apply_gain(stage: _LineStage, fields: tuple[Array, ...], reference: Any) ->
 
 
 def _encode_echoes(echoes: Echoes) -> tuple[Array, ...]:
-    parts = jnp.stack([echoes.elements.real, echoes.elements.imag])[..., 0, :, :]
-    if parts.shape[2] == 1:
-        parts *= np.eye(NEIGHBOR_COUNT)[OWN_NEIGHBOR].reshape(1, 1, -1, 1, 1)
-    scale = jnp.abs(parts).max(axis=(0, 1, 2)) + 1e-30
-    parts = (parts / scale[None, None, None]).astype(jnp.float16)
-    return parts, scale, echoes.channels[0], echoes.geometry[:, 0].astype(jnp.float16)
+    components = jnp.stack([echoes.elements.real, echoes.elements.imag])[..., 0, :, :]
+    if components.shape[2] == 1:
+        components *= np.eye(NEIGHBOR_COUNT)[OWN_NEIGHBOR].reshape(1, 1, -1, 1, 1)
+    scale = jnp.abs(components).max(axis=(0, 1, 2)) + 1e-30
+    components = (components / scale[None, None, None]).astype(jnp.float16)
+    return components, scale, echoes.channels[0], echoes.geometry[:, 0].astype(jnp.float16)
 
 
 def _create_window(half_width: int, padded_half_width: int) -> Float[np.ndarray, " tap"]:

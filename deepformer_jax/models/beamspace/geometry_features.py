@@ -24,7 +24,6 @@ FEATURE_COUNT = BEAM_FEATURE_COUNT + 6
 class ScanConstants(NamedTuple):
     """What `Geometry` does not hold."""
 
-    pitch_m: Any
     line_step_m: Any
     """For each depth."""
     depth_step_m: Any
@@ -36,7 +35,6 @@ class ScanConstants(NamedTuple):
 def get_scan_constants(plan: Plan) -> ScanConstants:
     grid = plan.get_line_grid()
     return ScanConstants(
-        plan.acquisition.probe.pitch_m,
         grid.line_step_m,
         grid.depth_step_m,
         plan.recipe.f_number,
@@ -53,7 +51,7 @@ def compute_geometry_features(
     features = [
         *(beam_features if geometry.is_compounded else _compute_beam_features(geometry, rays)),
         jnp.tanh(rays.depth_m / wavelength_m / 20),
-        jnp.log(jnp.maximum(scan.pitch_m / wavelength_m, FINE_PITCH)),
+        jnp.log(jnp.maximum(geometry.pitch_m / wavelength_m, FINE_PITCH)),
         jnp.tanh(scan.line_step_m[None] / wavelength_m / scan.f_number),
         jnp.log(4 * scan.depth_step_m / wavelength_m),
         jnp.log(scan.keep_every_channel),

@@ -237,15 +237,15 @@ def _compute_coherence_features(result: CaponResult, window: Window) -> Features
 def _multiply_complex(matrix: np.ndarray, values: Array) -> Array:
     """A complex matrix times the first axis, as one real product, which a CPU does far faster."""
     real = np.block([[matrix.real, -matrix.imag], [matrix.imag, matrix.real]]).astype(np.float32)
-    parts = jnp.concatenate([values.real, values.imag]).reshape(2 * len(values), -1)
-    mixed = jnp.matmul(real, parts, precision="highest").reshape(2, -1, *values.shape[1:])
+    components = jnp.concatenate([values.real, values.imag]).reshape(2 * len(values), -1)
+    mixed = jnp.matmul(real, components, precision="highest").reshape(2, -1, *values.shape[1:])
     return jax.lax.complex(*mixed)
 
 
 def _stack_features(*arrays: Array) -> Features:
     """One real feature for each image in the arrays, and two for a complex one."""
-    parts = [p for a in arrays for p in ((a.real, a.imag) if jnp.iscomplexobj(a) else (a,))]
-    return jnp.concatenate([part.reshape(-1, *part.shape[-3:]) for part in parts])
+    components = [c for a in arrays for c in ((a.real, a.imag) if jnp.iscomplexobj(a) else (a,))]
+    return jnp.concatenate([array.reshape(-1, *array.shape[-3:]) for array in components])
 
 
 def _shift_axis(values: Array, step: int, axis: int) -> Array:

@@ -117,20 +117,22 @@ def solve_capon(
     subarray_weight = (_create_indices(start_count) < subarray_count) / subarray_count
     used = [(aperture.subarray > i)[None] for i in range(MAX_SUBARRAY_LENGTH)]
 
-    def form_beams(part: Array) -> list[Array]:
-        x = [part[i : i + start_count] for i in range(MAX_SUBARRAY_LENGTH)]
+    def form_beams(component: Array) -> list[Array]:
+        x = [component[i : i + start_count] for i in range(MAX_SUBARRAY_LENGTH)]
         mean = sum(jnp.where(u, e, 0) for u, e in zip(used, x, strict=True)) * inverse_length
         return [mean, *(jnp.where(used[i], x[i] - x[i - 1], 0) for i in range(1, len(x)))]
 
-    parts, inverse_length = materialize(((echoes.real, echoes.imag), 1 / aperture.subarray[None]))
-    beam_parts = list(zip(*map(form_beams, parts), strict=True))
-    beam_parts, subarray_weight = materialize((beam_parts, subarray_weight))
+    components, inverse_length = materialize(
+        ((echoes.real, echoes.imag), 1 / aperture.subarray[None])
+    )
+    beam_components = list(zip(*map(form_beams, components), strict=True))
+    beam_components, subarray_weight = materialize((beam_components, subarray_weight))
 
     def average_subarrays(real: Array, imag: Array) -> tuple[Array, ...]:
-        return tuple(sum_leading_axis(part * subarray_weight) for part in (real, imag))
+        return tuple(sum_leading_axis(component * subarray_weight) for component in (real, imag))
 
     def correlate_beams(i: int, j: int) -> tuple[Array, ...]:
-        (real, imag), (other_real, other_imag) = beam_parts[i], beam_parts[j]
+        (real, imag), (other_real, other_imag) = beam_components[i], beam_components[j]
         return average_subarrays(
             real * other_real + imag * other_imag, imag * other_real - real * other_imag
         )
@@ -140,7 +142,8 @@ def solve_capon(
     pixel_power = sum_leading_axis(compute_power(echoes) * aperture.create_triangle(len(echoes)))
     element_power = average_over_depth(pixel_power, window) + EPSILON
     real, imag = (
-        average_over_depth(jnp.stack(part), window) / element_power[None] for part in products
+        average_over_depth(jnp.stack(component), window) / element_power[None]
+        for component in products
     )
     covariance = dict(zip(pairs, jax.lax.complex(real, imag), strict=True))
     uniform_fraction = real[0]
@@ -152,7 +155,7 @@ def solve_capon(
         if i > 1:
             covariance[i, i - 1] -= noise * used[i][0]
 
-    outputs = [jax.lax.complex(*average_subarrays(*parts)) for parts in beam_parts]
+    outputs = [jax.lax.complex(*average_subarrays(*components)) for components in beam_components]
     uniform = outputs[0]
     for last in range(MAX_SUBARRAY_LENGTH - 1, 0, -1):
         inverse = 1 / covariance[last, last].real

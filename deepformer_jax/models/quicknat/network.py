@@ -75,10 +75,10 @@ class DenseBlock(nn.Module):
         slope = self.param("slope", nn.initializers.constant(0.25), ())
         feature_maps = list(inputs)
         for unit, size in enumerate((5, 5, 1)):
-            # Normalising before concatenating lets XLA share a part's statistics between units.
+            # Normalising before concatenating lets XLA share a map's statistics between units.
             normalised = [
-                BatchNorm(self.train, name=f"norm_{unit}_{part}")(features, momentum)
-                for part, features in enumerate(feature_maps)
+                BatchNorm(self.train, name=f"norm_{unit}_{index}")(features, momentum)
+                for index, features in enumerate(feature_maps)
             ]
             x = jnp.concatenate([jnp.where(x > 0, x, slope * x) for x in normalised], axis=-1)
             shape = (size, size, x.shape[-1], self.filters)
