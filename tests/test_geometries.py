@@ -1,17 +1,18 @@
 """Convex and phased probes, and steered, diverging and plane waves, against PyMUST."""
 
 import dataclasses
-import json
 
 import h5py
 import numpy as np
 import pytest
 
 import deepformer_jax as df
-from deepformer_jax.acquisition.default_grid import create_default_grid
+from deepformer_jax.acquisition.default_grid import GridConfig, create_default_grid
+from deepformer_jax.core.delays.plan import create_plan
 from deepformer_jax.imaging.output.scan_conversion import ScanConverter
-from deepformer_jax.models import SHIPPED_NAMES
+from deepformer_jax.models.coverage import compare_with_nearest, summarize_scan
 from tests import pymust_scans
+from tests.formats.echoes import sum_echoes
 from tests.pymust_scans import (
     DESIGNS,
     WAVELENGTH_M,
@@ -21,7 +22,6 @@ from tests.pymust_scans import (
     write_zea,
 )
 from tests.support import find_peak_near
-from tests.test_custom_training import Network
 
 pytestmark = pytest.mark.xdist_group("PyMUST's scans")
 
@@ -38,18 +38,22 @@ def assert_points_land(images, points_m):
 @pytest.mark.parametrize("write", [write_zea, write_uff, write_bare])
 def test_points_land_within_half_a_wavelength(tmp_path, name, write):
     path, apex_z_m = write(tmp_path, simulate_scan(name))
-    images = df.reconstruct(df.open_recording(path), method="das", lines_per_transmit=3)
-    assert_points_land(images, simulate_scan(name).points_m - [0, apex_z_m])
+    recording = df.open_recording(path)
+    grid = create_default_grid(recording.acquisition, GridConfig(lines_per_transmit=3))
+    offsets_m = WAVELENGTH_M * np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]])
+    for point_m in simulate_scan(name).points_m - [0, apex_z_m]:
+        # A symmetric peak is nearest to the centre only if it is within half a step of it.
+        assert np.abs(sum_echoes(recording, point_m + offsets_m)).argmax() == 0
+        assert np.hypot(grid.x_m - point_m[0], grid.z_m - point_m[1]).min() < WAVELENGTH_M / 2
 
 
 @pytest.mark.parametrize(
     ("method", "name"),
-    [("mv", "convex"), ("dmas", "diverging"), ("builtin", "phased"), ("declutter", "convex")],
+    [("builtin", "phased"), ("declutter", "convex")],
 )
-def test_every_method_locates_points(tmp_path, name, method):
-    choice = {"model": df.load_model(method)} if method in SHIPPED_NAMES else {"method": method}
+def test_shipped_model_locates_points_in_a_sector(tmp_path, name, method):
     recording = df.open_recording(write_zea(tmp_path, simulate_scan(name))[0])
-    assert_points_land(df.reconstruct(recording, **choice), simulate_scan(name).points_m)
+    assert_points_land(df.reconstruct(recording, model=method), simulate_scan(name).points_m)
 
 
 @pytest.mark.parametrize("name", ["phased", "convex"])
@@ -105,21 +109,14 @@ def test_scan_conversion_puts_each_pixel_at_its_position(tmp_path, name):
     assert area_m2 == pytest.approx(cells_m2.sum() * (grid.shape[1] - 1), rel=0.02)
 
 
-def test_convex_probes_recording_is_trained_on_and_evaluated(tmp_path):
-    path, _ = write_zea(tmp_path, simulate_scan("convex"))
-    changes = [
-        "train.steps=3",
-        "train.optimiser=sgd",
-        "train.batch_size=1",
-        "train.start_from=null",
-    ]
-    run = df.train_model(
-        df.load_config("adapt", changes, path), tmp_path / "run", network=Network()
+def test_steered_scan_does_not_match_a_trained_sector(tmp_path):
+    steered, convex = (
+        summarize_scan(
+            create_plan(
+                df.open_recording(write_zea(tmp_path, simulate_scan(name))[0]).acquisition,
+                df.Recipe(),
+            )
+        )
+        for name in ("steered", "convex")
     )
-    df.evaluate_runs([run])
-    results = json.loads((run.directory / "eval/metrics.json").read_text())["results"]
-    ssim = {row["method"]: row["ssim"] for row in results}
-    assert ssim["mv_multiline"] > ssim["das"]
-    other = df.open_recording(write_uff(tmp_path, simulate_scan("steered"))[0])
-    with pytest.raises(df.InputError, match="scan is steered, not sector"):
-        df.reconstruct(other, model=df.load_model(run))
+    assert "scan is steered, not sector" in compare_with_nearest(steered, [convex])

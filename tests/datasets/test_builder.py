@@ -27,7 +27,7 @@ from deepformer_jax.datasets.split import (
     split_frames,
 )
 from tests.datasets.data_directories import create_data_directory, write_recording
-from tests.formats.test_readers import write_supra, write_uff, write_zea
+from tests.formats.point_files import write_supra, write_uff, write_zea
 
 
 @pytest.fixture

@@ -16,14 +16,15 @@ from deepformer_jax.datasets.split import list_frames
 from tests.formats.matlab_files import save_variables
 from tests.formats.sequence_files import (
     FLAT_M,
+    PLANE_WAVES,
+    compute_chirp,
     create_focused_shot,
+    create_lines,
     create_verasonics_variables,
     simulate_echoes,
     write_verasonics,
     write_zea_track,
 )
-from tests.formats.test_sequences import PLANE_WAVES, create_lines
-from tests.formats.test_signal import compute_chirp
 from tests.support import TINY
 
 

@@ -4,11 +4,9 @@ from typing import NamedTuple
 
 import h5py
 import numpy as np
-import scipy.optimize
 
 import deepformer_jax as df
-from deepformer_jax.imaging.options import Options
-from deepformer_jax.imaging.pipeline import create_pipeline
+from deepformer_jax.formats import open_parts
 from tests.formats.matlab_files import save_variables
 from tests.support import CENTER_HZ, ELEMENT_X_M, SPEED_M_S
 
@@ -44,18 +42,6 @@ def create_focused_shot(focus_m, elements_m=FLAT_M, weights=ONES):
 def compute_pulse(time_s, harmonic=1):
     periods = time_s * CENTER_HZ
     return np.exp(-((periods / 1.2) ** 2)) * np.cos(2 * np.pi * harmonic * periods)
-
-
-def compute_lens_times_s(point_m, thickness_m, speed_m_s):
-    """Return the shortest time from each flat element through a lens, by Fermat's principle."""
-
-    def compute_time_us(exit_mm, x_m):
-        inside_m = np.hypot(exit_mm / 1e3 - x_m, thickness_m)
-        outside_m = np.hypot(point_m[0] - exit_mm / 1e3, point_m[1] - thickness_m)
-        return 1e6 * (inside_m / speed_m_s + outside_m / SPEED_M_S)
-
-    minimize = scipy.optimize.minimize_scalar
-    return np.array([minimize(compute_time_us, args=(x_m,)).fun for x_m in ELEMENT_X_M]) / 1e6
 
 
 def simulate_echoes(
@@ -151,25 +137,35 @@ def write_zea_track(path, shots, frames, elements_m=FLAT_M, label=None, **fields
     return path
 
 
-def form_patch(recording, center_m=POINT_M, method="das"):
-    """Return the first frame's envelope within 1 mm of `center_m`, in 40 µm steps, and its grid.
-
-    All patches have one shape and the whole receive aperture, so few programs are compiled.
-    """
-    offsets_m = np.linspace(-1e-3, 1e-3, 51)
-    grid = df.Grid.from_points(*np.meshgrid(center_m[0] + offsets_m, center_m[1] + offsets_m))
-    pipeline = create_pipeline(
-        recording.acquisition, Options(method=method, recipe=df.Recipe(f_number=0.7), grid=grid)
-    )
-    frame = recording[0].astype(np.result_type(recording.dtype, np.float32))
-    image = pipeline.beamform(pipeline.prepare_frame(frame))
-    return np.abs(image), grid
+LINES_X_M = 0.2e-3 * np.arange(-2, 4)
+SINGLE_ELEMENTS = [Shot(weights=row) for row in np.eye(32)]
+PLANE_WAVES = [create_steered_shot(angle_rad) for angle_rad in np.linspace(-0.2, 0.2, 6)]
 
 
-def assert_point_is_located(recording, point_m=POINT_M, method="das"):
-    """Assert a peak within 0.1 mm, and 10 dB above the patch's border. Return its amplitude."""
-    envelope, grid = form_patch(recording, point_m, method)
-    index = envelope.argmax()
-    assert np.hypot(grid.x_m.flat[index] - point_m[0], grid.z_m.flat[index] - point_m[1]) < 1e-4
-    assert max(envelope[[0, -1]].max(), envelope[:, [0, -1]].max()) < envelope.max() / 10**0.5
-    return envelope.max()
+def create_lines(focus_m, angle_rad=0.0):
+    """Each line's aperture is centred on its origin."""
+    return [
+        create_focused_shot(
+            [x_m + focus_m * np.sin(angle_rad), focus_m * np.cos(angle_rad)],
+            weights=1.0 * (np.abs(ELEMENT_X_M - x_m) < 2e-3),
+        )
+        for x_m in LINES_X_M
+    ]
+
+
+def open_zea(directory, shots, echoes=None):
+    echoes = simulate_echoes(shots) if echoes is None else echoes
+    return df.open_recording(write_zea_track(directory / "a.hdf5", shots, echoes[None]))
+
+
+def summarize_parts(path):
+    return {
+        name: str(part) if isinstance(part, Exception) else (len(part), part.acquisition.shape[0])
+        for name, part in open_parts(path)
+    }
+
+
+def compute_chirp(time_s):
+    """From 3.5 to 6.5 MHz in 4 µs."""
+    window = np.clip(4 - np.abs(time_s / 0.5e-6 - 4), 0, 1)
+    return window * np.sin(2 * np.pi * (3.5e6 + 3e6 * time_s / 8e-6) * time_s)

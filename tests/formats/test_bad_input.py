@@ -13,14 +13,16 @@ import pytest
 from deepformer_jax import InputError, cli, open_recording
 from deepformer_jax.formats.describe import describe_recording
 from tests.formats import matlab_files
-from tests.formats.test_bare import CONTAINERS, write_container, write_sidecar
-from tests.formats.test_picmus_and_legacy import (
+from tests.formats.bare_files import CONTAINERS, write_container, write_sidecar
+from tests.formats.point_files import (
     create_plane_wave_echoes,
     write_legacy,
     write_picmus,
+    write_supra,
+    write_uff,
+    write_zea,
 )
-from tests.formats.test_readers import write_supra, write_uff, write_zea
-from tests.formats.test_verasonics import create_workspace
+from tests.formats.verasonics_files import create_workspace
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 RF = create_plane_wave_echoes().real.astype(np.float32)

@@ -22,10 +22,10 @@ from tests.formats.bare_files import (
     write_container,
     write_sidecar,
 )
-from tests.formats.test_readers import (
+from tests.formats.point_files import (
     write_zea,
 )
-from tests.formats.test_verasonics import create_workspace
+from tests.formats.verasonics_files import create_workspace
 from tests.support import (
     CENTER_HZ,
     ELEMENT_X_M,

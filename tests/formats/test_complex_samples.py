@@ -12,11 +12,13 @@ import scipy.signal
 from deepformer_jax import InputError, open_recording
 from deepformer_jax.formats import common
 from deepformer_jax.formats.iq import checks
-from tests.formats.test_bare import write_container, write_sidecar
-from tests.formats.test_picmus_and_legacy import ANGLES, create_plane_wave_echoes, write_picmus
-from tests.formats.test_readers import (
+from tests.formats.bare_files import write_container, write_sidecar
+from tests.formats.point_files import (
+    ANGLES,
     FIRST_SAMPLE_S,
     assert_point_target_is_focused,
+    create_plane_wave_echoes,
+    write_picmus,
     write_uff,
     write_zea,
 )

@@ -7,77 +7,17 @@ import scipy.signal
 
 from deepformer_jax import InputError, open_recording
 from deepformer_jax.acquisition.transmits import WAVE_FIELDS
-from tests.formats.test_readers import (
-    FIRST_SAMPLE_S,
+from tests.formats.point_files import (
     FOCUS_M,
-    POINT_M,
     assert_point_target_is_focused,
-    write_zea,
-)
-from tests.support import (
-    CENTER_HZ,
-    ELEMENT_X_M,
-    SAMPLING_HZ,
-    SPEED_M_S,
-    compute_receive_times_s,
-    create_pulse_echoes,
+    write_legacy,
+    write_picmus,
 )
 
-ANGLES = np.array([-0.2, 0.0, 0.15])
 
-
-def create_plane_wave_echoes(first_sample_s=FIRST_SAMPLE_S):
-    """Return analytic echoes, with time zero when each wave passes the probe's centre."""
-    transmit_s = POINT_M @ [np.sin(ANGLES), np.cos(ANGLES)] / SPEED_M_S
-    arrival_s = (transmit_s - first_sample_s)[:, None] + compute_receive_times_s(POINT_M)
-    return 1000 * create_pulse_echoes(arrival_s)
-
-
-def write_picmus(path, *, iq=False, first_sample_s=FIRST_SAMPLE_S):
-    echoes = create_plane_wave_echoes(first_sample_s)
-    carrier = np.exp(2j * np.pi * CENTER_HZ * (first_sample_s + np.arange(512) / SAMPLING_HZ))
-    samples = echoes / carrier if iq else echoes.real
-    fields = {
-        "data/real": samples.real,
-        "data/imag": samples.imag,
-        "angles": ANGLES,
-        "probe_geometry": np.outer([1, 0, 0], ELEMENT_X_M),
-        "sampling_frequency": [SAMPLING_HZ],
-        "sound_speed": [SPEED_M_S],
-        "initial_time": [first_sample_s],
-        "modulation_frequency": [CENTER_HZ * iq],
-    }
-    with h5py.File(path, "w") as file:
-        for name, value in fields.items():
-            file[f"US/US_DATASET0000/{name}"] = np.float32(value)
-    return path
-
-
-def write_legacy(path, kind, origins):
-    """Write the legacy layout: foci in wavelengths, and a group of indexed waveforms."""
-    with h5py.File(write_zea(path, kind, waveform=True), "r+") as file:
-        file.attrs["probe"] = "generic"
-        for name in ("data", "scan"):
-            file.move(f"tracks/track_0/{name}", name)
-        file.move("probe/probe_geometry", "scan/probe_geometry")
-        scan, waveforms = file["scan"], file["scan/waveforms_two_way"][()]
-        scan["focus_distances"][:] *= CENTER_HZ / SPEED_M_S
-        scan["sound_speed"], scan["tx_waveform_indices"] = SPEED_M_S, np.ones(len(waveforms), int)
-        if origins:
-            scan[origins] = scan["transmit_origins"][()]
-        del file["tracks"], file["probe"], scan["waveforms_two_way"]
-        del scan["demodulation_frequency"], scan["transmit_origins"]
-        for direction in ("one", "two"):
-            scan[f"waveforms_{direction}_way/waveform_000"] = waveforms[0, 150:]
-            scan[f"waveforms_{direction}_way/waveform_001"] = waveforms[0]
-    return path
-
-
-def test_picmus_rf_and_iq_have_equal_phase(tmp_path):
-    paths = (write_picmus(tmp_path / f"{iq}.hdf5", iq=iq) for iq in (False, True))
-    rf, iq = (assert_point_target_is_focused(path).iq for path in paths)
-    peak = np.abs(rf).argmax()
-    assert abs(np.angle(rf.flat[peak] / iq.flat[peak])) < 0.05
+@pytest.mark.parametrize("iq", [False, True])
+def test_picmus_images_point_target(tmp_path, iq):
+    assert_point_target_is_focused(write_picmus(tmp_path / "a.hdf5", iq=iq))
 
 
 @pytest.mark.parametrize("iq", [False, True])

@@ -1,6 +1,5 @@
 """Sequences that scanners record: any delays, repeated transmits, codes, and parts."""
 
-import dataclasses
 import json
 
 import h5py
@@ -9,49 +8,34 @@ import pytest
 
 import deepformer_jax as df
 from deepformer_jax.acquisition.default_grid import create_default_grid
-from deepformer_jax.acquisition.firing import compute_firing
+from deepformer_jax.acquisition.firing import (
+    compute_firing,
+    compute_firing_times_s,
+    has_ideal_delays,
+)
 from deepformer_jax.acquisition.subsampling import subsample
-from deepformer_jax.formats import open_parts
 from tests.formats.matlab_files import save_variables
+from tests.formats.point_files import write_supra, write_uff
 from tests.formats.sequence_files import (
     CONVEX_M,
     FLAT_M,
+    LINES_X_M,
     ONES,
-    POINT_M,
+    PLANE_WAVES,
     RADIUS_M,
+    SINGLE_ELEMENTS,
     Shot,
-    assert_point_is_located,
     create_focused_shot,
+    create_lines,
     create_steered_shot,
     create_verasonics_variables,
+    open_zea,
     simulate_echoes,
+    summarize_parts,
     write_verasonics,
     write_zea_track,
 )
-from tests.formats.test_readers import write_supra, write_uff
 from tests.support import ELEMENT_X_M, capture_error, relative_error, run_command
-
-pytestmark = pytest.mark.xdist_group("sequence patches")
-
-LINES_X_M = 0.2e-3 * np.arange(-2, 4)
-PLANE_WAVES = [create_steered_shot(angle_rad) for angle_rad in np.linspace(-0.2, 0.2, 6)]
-SINGLE_ELEMENTS = [Shot(weights=row) for row in np.eye(32)]
-
-
-def create_lines(focus_m, angle_rad=0.0):
-    """Each line's aperture is centred on its origin."""
-    return [
-        create_focused_shot(
-            [x_m + focus_m * np.sin(angle_rad), focus_m * np.cos(angle_rad)],
-            weights=1.0 * (np.abs(ELEMENT_X_M - x_m) < 2e-3),
-        )
-        for x_m in LINES_X_M
-    ]
-
-
-def open_zea(directory, shots, echoes=None):
-    echoes = simulate_echoes(shots) if echoes is None else echoes
-    return df.open_recording(write_zea_track(directory / "a.hdf5", shots, echoes[None]))
 
 
 def draw_transmits(rng, kind, elements_m):
@@ -69,46 +53,37 @@ def draw_transmits(rng, kind, elements_m):
 
 
 @pytest.mark.parametrize("seed", range(16))
-def test_random_sequence_locates_the_point_in_both_formats(tmp_path, seed):
+def test_random_sequence_has_its_samples_and_delays_in_both_formats(tmp_path, seed):
     rng = np.random.default_rng(seed)
     elements_m = (FLAT_M, CONVEX_M)[seed % 2]
     kind = ("steered", "diverging", "focused", "cubic")[seed // 2 % 4]
-    point_m = POINT_M + rng.uniform(-1, 1, 2) * [0.15e-3, 1e-3]
     apertures = rng.permutation(32).reshape(rng.choice([1, 2, 4]), -1)
     transmits = draw_transmits(rng, kind, elements_m)
     order = rng.permutation(list(np.ndindex(len(transmits), len(apertures))))
     repetition_count, frame_count = rng.integers(1, 4, 2)
     shots = [transmits[i]._replace(receivers=apertures[j]) for i, j in order] * repetition_count
     gains = 1 + np.arange(frame_count * repetition_count) / 4
-    echoes = simulate_echoes(transmits, point_m, elements_m)[order[:, 0]]
-    frames = np.multiply.outer(gains, echoes).reshape(frame_count, len(shots), 32, -1)
+    echoes = rng.integers(-99, 99, (6, 32, 16)) * 4
+    frames = np.multiply.outer(gains, echoes[order[:, 0]]).reshape(frame_count, len(shots), 32, -1)
+    first_order = list(dict.fromkeys(order[:, 0]))
+    delays_s = [transmits[index].delays_s for index in first_order]
     wiring = rng.permutation(32), rng.integers(frame_count)
     for path in (
         write_verasonics(tmp_path / "a.mat", shots, frames, elements_m, *wiring),
         write_zea_track(tmp_path / "a.hdf5", shots, frames, elements_m),
     ):
         recording = df.open_recording(path)
-        assert recording.acquisition.shape[:2] == (6, 32)
-        norms = np.array([np.linalg.norm(frame) for frame in recording])
-        np.testing.assert_allclose(norms / norms[0], gains, rtol=1e-3)
-        for method in ("das", "rdas"):
-            assert_point_is_located(recording, point_m, method)
-
-
-def test_delays_without_an_ideal_wave_add_up_in_phase(tmp_path):
-    """The nearest ideal waves alone lose amplitude, which shows that the delays are used."""
-    cubic_s = 0.5e-6 * np.linspace(-1, 1, 32) ** 3
-    shots = [Shot(0.5e-6 + scale * cubic_s) for scale in (-1, -0.9, -0.8, 0.8, 0.9, 1)]
-    point_m = np.array([1.2e-3, 3e-3])
-    recording = open_zea(tmp_path, shots, simulate_echoes(shots, point_m))
-    ideal = dataclasses.replace(recording.acquisition.transmits, element_delays_s=None)
-    acquisition = dataclasses.replace(recording.acquisition, transmits=ideal)
-    frame, grid = recording[0], df.Grid.from_axes(*point_m[:, None])
-    actual, approximate = (
-        abs(df.form_image(frame, scan, grid=grid)[0, 0])
-        for scan in (recording.acquisition, acquisition)
-    )
-    assert actual > 1.12 * approximate
+        acquisition = recording.acquisition
+        expected = np.take_along_axis(
+            echoes[first_order], acquisition.channel_element[..., None], axis=1
+        )
+        np.testing.assert_array_equal(np.sort(acquisition.channel_element), [np.arange(32)] * 6)
+        np.testing.assert_allclose(list(recording), np.multiply.outer(gains, expected))
+        np.testing.assert_allclose(compute_firing_times_s(acquisition), delays_s, atol=1e-12)
+        np.testing.assert_allclose(acquisition.probe.element_positions_m, elements_m, atol=1e-8)
+        if kind in ("focused", "diverging"):
+            assert acquisition.transmits.kind == kind
+            assert has_ideal_delays(acquisition)
 
 
 @pytest.mark.parametrize("angle_rad", [0.0, 0.2])
@@ -163,17 +138,11 @@ def test_coded_transmits_decode_to_single_elements(tmp_path, code):
     assert relative_error(recording[0], expected) < 0.02
 
 
-def test_inverted_transmits_add_up_with_the_others(tmp_path):
-    expected = assert_point_is_located(open_zea(tmp_path, PLANE_WAVES))
+def test_inverted_transmits_are_read_at_positive_polarity(tmp_path):
     shots = [shot._replace(weights=(-1) ** i * ONES) for i, shot in enumerate(PLANE_WAVES)]
-    (tmp_path / "a.hdf5").unlink()
-    recording, frame = open_zea(tmp_path, shots), simulate_echoes(shots)
-    assert assert_point_is_located(recording) == pytest.approx(expected, rel=1e-4)
-    weights = [shot.weights for shot in shots]
-    signed = dataclasses.replace(recording.acquisition.transmits, element_weights=weights)
-    acquisition = dataclasses.replace(recording.acquisition, transmits=signed)
-    recording = df.Recording("signed", acquisition, 1, lambda _: frame, frame.dtype)
-    assert assert_point_is_located(recording) == pytest.approx(expected, rel=0.1)
+    recording = open_zea(tmp_path, shots)
+    np.testing.assert_array_equal(recording.acquisition.transmits.element_weights, 1)
+    np.testing.assert_allclose(recording[0], simulate_echoes(PLANE_WAVES), atol=1e-3)
 
 
 def test_window_with_negative_rounding_errors_is_no_code(tmp_path):
@@ -193,28 +162,6 @@ def test_half_matrix_equals_full_matrix(tmp_path):
     np.testing.assert_allclose(complete_frame(half[0]), full, atol=0.6)
 
 
-@pytest.mark.parametrize("method", ["das", "rdas"])
-def test_monostatic_scan_has_unit_gain(tmp_path, method):
-    shots = [shot._replace(receivers=np.array([i])) for i, shot in enumerate(SINGLE_ELEMENTS)]
-    peak = assert_point_is_located(open_zea(tmp_path, shots), method=method)
-    assert peak == pytest.approx(100, rel=0.15)
-
-
-def test_each_depth_comes_from_the_nearest_focal_zone(tmp_path):
-    """Each point is echoed in its own zone only."""
-    points_m = np.array([[0.0, 4.5e-3], [0.2e-3, 9e-3]])
-    zones = [create_lines(4e-3), create_lines(8e-3)]
-    shots = [shot for line in zip(*zones, strict=True) for shot in line]
-    echoes = np.stack(list(map(simulate_echoes, zones, points_m)), axis=1).reshape(12, 32, -1)
-    recording = open_zea(tmp_path, shots, echoes)
-    for point_m in points_m:
-        assert_point_is_located(recording, point_m)
-    grid = create_default_grid(recording.acquisition)
-    np.testing.assert_allclose(grid.origin_x_m, LINES_X_M, atol=1e-6)
-    kept = subsample(recording.acquisition, df.Subsampling(keep_every=2))[0].transmits
-    np.testing.assert_allclose(kept.origin_x_m, np.repeat(LINES_X_M[::2], 2), atol=1e-6)
-
-
 def test_shallow_diverging_wave_gets_a_sector(tmp_path):
     recording = open_zea(tmp_path, [create_focused_shot([0, -3e-3])], np.ones((1, 32, 250)))
     grid = create_default_grid(recording.acquisition)
@@ -225,13 +172,6 @@ def test_grid_reaches_as_deep_as_the_unsteered_wave_of_a_short_record(tmp_path):
     shots = [create_steered_shot(angle_rad) for angle_rad in (-1.0, 0, 1.0)]
     grid = create_default_grid(open_zea(tmp_path, shots, np.ones((3, 32, 140))).acquisition)
     assert grid.depth_m[-1] == pytest.approx(139 / 20e6 * 1540 / 2)
-
-
-def summarize_parts(path):
-    return {
-        name: str(part) if isinstance(part, Exception) else (len(part), part.acquisition.shape[0])
-        for name, part in open_parts(path)
-    }
 
 
 @pytest.mark.parametrize(

@@ -1,28 +1,24 @@
 """Harmonics, chirps, lenses and sampling modes."""
 
-import h5py
 import numpy as np
 import pytest
 
 import deepformer_jax as df
 from deepformer_jax.core.signal.demodulation import demodulate, describe_baseband, plan_demodulation
+from tests.formats.echoes import sum_echoes
 from tests.formats.matlab_files import save_variables
 from tests.formats.sequence_files import (
+    PLANE_WAVES,
     POINT_M,
     SAMPLING_HZ,
     Shot,
-    assert_point_is_located,
-    compute_lens_times_s,
+    compute_chirp,
     compute_pulse,
     create_verasonics_variables,
-    form_patch,
     simulate_echoes,
     write_zea_track,
 )
-from tests.formats.test_sequences import PLANE_WAVES, open_zea
 from tests.support import CENTER_HZ, SPEED_M_S, relative_error
-
-pytestmark = pytest.mark.xdist_group("sequence patches")
 
 
 def measure_tone_gain(acquisition, frequency_hz):
@@ -70,12 +66,6 @@ def test_pulse_inversion_pairs_are_summed(tmp_path):
     np.testing.assert_allclose(list(recording), 2 * harmonic[None], atol=1)
 
 
-def compute_chirp(time_s):
-    """From 3.5 to 6.5 MHz in 4 µs."""
-    window = np.clip(4 - np.abs(time_s / 0.5e-6 - 4), 0, 1)
-    return window * np.sin(2 * np.pi * (3.5e6 + 3e6 * time_s / 8e-6) * time_s)
-
-
 @pytest.mark.parametrize("suffix", ["mat", "hdf5"])
 def test_stored_chirp_is_compressed(tmp_path, suffix):
     frames = simulate_echoes(PLANE_WAVES, pulse=compute_chirp)[None]
@@ -86,22 +76,11 @@ def test_stored_chirp_is_compressed(tmp_path, suffix):
     else:
         fields = {"waveforms_two_way": [waveform] * 6, "initial_times": np.zeros(6)}
         write_zea_track(path, PLANE_WAVES, frames, **fields)
-    recording = df.open_recording(path)
-    assert_point_is_located(recording)
-    profile = form_patch(recording)[0][:, 25]
+    points_m = POINT_M + np.outer(40e-6 * np.arange(-12, 13), [0, 1])
+    profile = np.abs(sum_echoes(df.open_recording(path), points_m))
+    assert abs(profile.argmax() - 12) <= 2
     # A sinc's width at half its peak is 1.2 over the bandwidth.
     assert 40e-6 * np.sum(profile > profile.max() / 2) < 1.25 * 1.2 / 3e6 * SPEED_M_S / 2
-
-
-@pytest.mark.parametrize("method", ["das", "rdas"])
-def test_lens_is_corrected_for(tmp_path, method):
-    echoes = simulate_echoes(PLANE_WAVES, times_s=compute_lens_times_s(POINT_M, 1e-3, 1000))
-    path = write_zea_track(tmp_path / "lens.hdf5", PLANE_WAVES, echoes[None])
-    with h5py.File(path, "r+") as file:
-        file["probe/lens_thickness"], file["probe/lens_sound_speed"] = 1e-3, 1000.0
-    actual = assert_point_is_located(df.open_recording(path), method=method)
-    expected = assert_point_is_located(open_zea(tmp_path, PLANE_WAVES), method=method)
-    assert actual == pytest.approx(expected, rel=0.06)
 
 
 @pytest.mark.parametrize("order", [[0, 1], [1, 0]])

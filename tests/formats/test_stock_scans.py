@@ -9,6 +9,7 @@ from deepformer_jax.acquisition.default_grid import GridConfig, create_default_g
 from deepformer_jax.acquisition.rays import locate_points, trace_rays
 from deepformer_jax.formats import open_parts
 from tests.formats.matlab_files import save_variables
+from tests.formats.point_files import write_uff
 from tests.formats.sequence_files import (
     CONVEX_M,
     FLAT_M,
@@ -20,7 +21,6 @@ from tests.formats.sequence_files import (
     create_verasonics_variables,
     write_zea_track,
 )
-from tests.formats.test_readers import write_uff
 from tests.support import CENTER_HZ, ELEMENT_X_M, SPEED_M_S, relative_error
 
 

@@ -10,8 +10,7 @@ from deepformer_jax._utils import yaml_settings
 from deepformer_jax.formats.draft import create_sidecar_draft
 from tests.formats import sequence_files
 from tests.formats.matlab_files import save_variables
-from tests.formats.test_draft import create_frames
-from tests.formats.test_readers import write_uff
+from tests.formats.point_files import write_uff
 
 WAVES = [sequence_files.create_steered_shot(angle_rad) for angle_rad in (-0.1, 0.1)]
 """Repeated three times in each of three stored frames."""
@@ -86,7 +85,7 @@ def test_uff_rate_is_prf_over_wave_count(tmp_path):
 
 
 def test_bare_rate_comes_from_sidecar_or_else_stored_prf(tmp_path):
-    path, rf = tmp_path / "a.mat", create_frames(4).real[0, :4]
+    path, rf = tmp_path / "a.mat", FRAMES[0, :4]
     scipy.io.savemat(path, {"RF": rf, "param": {"PRF": 8000, "angles": np.arange(4) / 10}})
     assert yaml_settings.parse(create_sidecar_draft(path)["yaml"])["prf_hz"] == 2000
     keys = (

@@ -16,7 +16,9 @@ POINTS_M = [(float(TINY.element_x_m[5]), 4.5e-3), (float(TINY.element_x_m[15]), 
 
 
 def test_recording_round_trips(tmp_path):
-    expected = simulate(TINY, phantoms.create_cyst_phantom((0.0, 5e-3), 1e-3, 0), n_frames=2)
+    acquisition = TINY.create_acquisition()
+    frames = np.random.default_rng(0).integers(1, 99, (2, *acquisition.shape), np.int16)
+    expected = create_recording(acquisition, frames)
     write_uff(expected, tmp_path / "scan.uff")
     actual = open_recording(tmp_path / "scan.uff")
     np.testing.assert_array_equal(list(actual), list(expected))
