@@ -126,8 +126,8 @@ def _score_frame(
         seconds[method] = time.perf_counter() - start
 
     def score_method(method: EvaluatedMethod) -> Score:
-        plan, _, reference_level = acquired[method.subsampling]
-
+        pipeline, _, reference_level = acquired[method.subsampling]
+        plan = pipeline.plan
         envelope, full_method = envelopes[method], method.fully_sampled
 
         def compress(image: Envelope) -> np.ndarray:
