@@ -34,7 +34,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     _defer_garbage_collection()
     logging.getLogger("absl").setLevel(logging.ERROR)
     logger = logging.getLogger("deepformer_jax")
-    logger.handlers, logger.propagate = [ConsoleHandler()], False
+    logger.handlers = [ConsoleHandler()]
+    logger.propagate = False
     logger.setLevel(logging.INFO)
     # SystemExit runs the cleanup that deletes temporary files and restores the terminal.
     signal.signal(signal.SIGTERM, lambda signal_number, _: sys.exit(128 + signal_number))

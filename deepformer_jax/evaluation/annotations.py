@@ -46,7 +46,7 @@ def _add_label(
         color=color,
         bbox={"facecolor": "black", "alpha": 0.7, "linewidth": 0, "pad": 0.6},
     )
-    half_size = label.get_window_extent().size / 2 + LABEL_MARGIN_POINTS * dpi / 72
+    half_size = np.array(label.get_window_extent().size) / 2 + LABEL_MARGIN_POINTS * dpi / 72
     pixels = axes.transData.transform(polygons[0])
     (left, bottom), (right, top) = pixels.min(axis=0), pixels.max(axis=0)
 

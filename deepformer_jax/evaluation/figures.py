@@ -39,7 +39,9 @@ def plot_comparison(
     target = create_panel(f"Target: {plan.recipe.target}", dataset.read_target("test", index))
     images = [target]
     for method, score in scores.items():
-        title = f"{method.label}\n{acquired[method].pipeline.plan.subsampling}\nSSIM {score.ssim:.3f}"
+        title = (
+            f"{method.label}\n{acquired[method].pipeline.plan.subsampling}\nSSIM {score.ssim:.3f}"
+        )
         _add_distinct_panel(images, create_panel(title, method.compute_envelope(acquired[method])))
 
     def subtract_target(panel: panels.Panel) -> panels.Panel | None:

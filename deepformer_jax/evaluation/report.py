@@ -227,7 +227,8 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters.update(
+_FILTERS: dict[str, Any] = _TEMPLATES.filters
+_FILTERS.update(
     base64=lambda data: base64.b64encode(data).decode(),
     yaml=_dump_yaml,
     markdown=lambda text: re.sub(r"([\\`*\[\]<>|&])", r"\\\1", text),

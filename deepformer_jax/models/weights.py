@@ -66,7 +66,7 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
 def write_weights(path: Path, model: Model, training: dict[str, Any] | None = None) -> None:
     variables = traverse_util.flatten_dict(model.variables, sep="/")
     tensors = {name: np.asarray(array, order="C") for name, array in variables.items()}
-    header = {
+    header: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "model": model.spec.model_dump(mode="json"),
         "training": training or {},

@@ -50,7 +50,7 @@ def _validate_numbers(value: object) -> object:
     raise ValueError("expected a number, a list, {first: A, last: B} or an array's name")
 
 
-def _parse_quoted_number(value: object) -> object:
+def _parse_quoted_number(value: object) -> Any:
     """Convert a string by the rule of a config's float fields. Return other values unchanged."""
     if isinstance(value, str):
         with contextlib.suppress(pydantic.ValidationError):

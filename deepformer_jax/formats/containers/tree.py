@@ -88,7 +88,7 @@ class Group:
         return {name: node for name, node in nodes if isinstance(node, Array) and all(node.shape)}
 
     def _iterate_breadth_first(self) -> Iterator[tuple[str, Any]]:
-        groups = [("", self)]
+        groups: list[tuple[str, Group]] = [("", self)]
         for prefix, group in groups:
             counts: collections.Counter[str] = collections.Counter()
             limit = MAX_NUMBERED_MEMBERS if isinstance(group.members, _Numbers) else None

@@ -48,7 +48,7 @@ def isolate_constant_reductions(content: bytes) -> bytes:
         view, operands = operation.opview, list(operation.operands)
         if isinstance(view, REDUCTIONS) and constants.issuperset(operands):
             with ir.InsertionPoint(operation):
-                operation.operands[0] = stablehlo.optimization_barrier(operands[:1])
+                operation.operands[0] = stablehlo.optimization_barrier(operands[:1])  # type: ignore
         elif constants.issuperset(operands):  # a constant itself has no operands
             constants.update(operation.results)
         return ir.WalkResult.ADVANCE
