@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from deepformer_jax._utils import temporary_directories
@@ -62,25 +62,31 @@ def translate_write_errors(path: Path, failure: type[Exception] = OSError) -> It
         raise WriteError(message) from error
 
 
-def require_own_output(path: Path, marker: bytes = OUTPUT_MARKER) -> None:
-    """Guard an output path that was derived, and not typed by the user.
+def require_replaceable(
+    path: Path,
+    is_replaceable: Callable[[Path], bool],
+    problem: str = "is not marked as output of deepformer-jax",
+    *,
+    is_derived: bool = False,
+    advice: str = "move it, or choose another --out",
+) -> None:
+    """Raise `InputError` if writing `path` would destroy what is not our own earlier output.
 
     Args:
-        path: The file that is about to be written. It need not exist.
-        marker: What our writer puts in the file's first or last `MARKER_WINDOW_BYTES`.
-
-    Raises:
-        InputError: `path` exists, and is not a regular file with `marker`.
+        path: What is about to be written. It need not exist.
+        is_replaceable: Recognises earlier output at an existing `path`.
+        problem: What is wrong with anything else, for the message.
+        is_derived: Whether we chose `path`. An empty file that the user typed is always replaced.
+        advice: How the message ends.
     """
-    if path.is_symlink() or (path.exists() and not _has_marker(path, marker)):
-        raise InputError(
-            f"{path}: it is not marked as output of deepformer-jax, so it is not replaced; "
-            "move it, or choose another --out"
-        )
+    is_occupied = os.path.lexists(path) if is_derived else path.is_file() and path.stat().st_size
+    if is_occupied and not is_replaceable(path):
+        raise InputError(f"{path} {problem}, so it is not replaced; {advice}")
 
 
-def _has_marker(path: Path, marker: bytes) -> bool:
-    if not path.is_file():
+def has_marker(path: Path, marker: bytes = OUTPUT_MARKER) -> bool:
+    """Whether `path` is a regular file with `marker` in its first or last `MARKER_WINDOW_BYTES`."""
+    if path.is_symlink() or not path.is_file():
         return False
     with path.open("rb") as file:
         head = file.read(MARKER_WINDOW_BYTES)

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 import deepformer_jax as api
+from deepformer_jax._utils import files
 from deepformer_jax._utils.errors import InputError
 from deepformer_jax._utils.progress import Progress
 from deepformer_jax.cli.console import ConfigName, Overrides, console, show_progress_bars
@@ -130,7 +131,6 @@ def reconstruct(
         format: The output format if FILE is a directory. Default: png.
         fps: The playback rate, in frames per second.
     """
-    from deepformer_jax._utils.files import require_own_output
     from deepformer_jax.formats import is_collection
     from deepformer_jax.imaging.output.directories import derive_output_paths
 
@@ -158,7 +158,7 @@ def reconstruct(
     with show_progress_bars() as progress:
         for source, destination in jobs.items():
             try:
-                require_own_output(destination)
+                files.require_replaceable(destination, files.has_marker, is_derived=True)
                 reconstruct_file(source, destination, progress)
             except (InputError, OSError) as error:
                 console.print(f"error: {error}")

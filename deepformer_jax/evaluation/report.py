@@ -4,7 +4,6 @@ import base64
 import dataclasses
 import io
 import json
-import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -17,7 +16,6 @@ from ruamel.yaml import YAML
 
 from deepformer_jax._utils import files
 from deepformer_jax._utils.csv_format import format_csv
-from deepformer_jax._utils.errors import InputError
 from deepformer_jax._utils.progress import Progress
 from deepformer_jax.acquisition.subsampling import Subsampling
 from deepformer_jax.datasets.dataset import Dataset
@@ -44,12 +42,11 @@ REPORT_FILES = ("metrics.json", "report.html", "tables.md", "frames.csv", "compa
 
 def check_report_directory(directory: Path) -> None:
     """Raise `InputError` if the report would replace files that are not an earlier report's."""
-    names = [name for name in REPORT_FILES if os.path.lexists(directory / name)]
-    if names and "metrics.json" not in names:
-        raise InputError(
-            f"{directory / names[0]}: the file is not part of a report; choose another --out"
+    is_report = files.has_marker(directory / "metrics.json", b'"tested_on": ')
+    for path in map(directory.joinpath, REPORT_FILES):
+        files.require_replaceable(
+            path, lambda _: is_report, "is not part of a report", is_derived=True
         )
-    files.require_own_output(directory / "metrics.json", marker=b'"tested_on": ')
 
 
 def write_report(

@@ -55,11 +55,7 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
             raise InputError(f"the output must be a file whose name ends in {SUFFIX}")
         if model.architecture != ARCHITECTURES.get(model.spec.config.network, model.architecture):
             raise InputError("strength is not stored; load the model without it")
-        if path.is_file() and path.stat().st_size:
-            try:
-                _read_header(path)
-            except InputError as error:
-                raise InputError(f"{error}, so it is not replaced; choose another path") from error
+    files.require_replaceable(path, _is_model_file, "is not a deepformer-jax model")
     write_weights(path, model)
 
 
@@ -104,6 +100,13 @@ def check_variable_shapes(model: Model) -> None:
                 f"the weights do not fit the network: {name} has shape {actual.get(name)}, "
                 f"expected {expected.get(name)}"
             )
+
+
+def _is_model_file(path: Path) -> bool:
+    try:
+        return bool(_read_header(path))
+    except InputError:
+        return False
 
 
 def _read_header(path: Path) -> dict[str, Any]:

@@ -89,20 +89,16 @@ class Run:
 
         Training writes `run.json` first, so without a valid one the other paths are foreign.
         """
-        conflicts = [
-            path.name
-            for path in (self._history_file, self.checkpoints.directory, self.spill_directory)
-            if (any(path.iterdir()) if path.is_dir() else path.exists())
-        ]
+        advice = "choose a new --workdir"
         if self._description_file.exists():
             try:
                 self.read_description()
+                return
             except InputError as error:
-                raise InputError(f"{error}; choose a new --workdir") from error
-        elif conflicts:
-            raise InputError(
-                f"{self.directory}: the directory is not a run, and training would overwrite its "
-                f"{', '.join(conflicts)}; choose a new --workdir"
+                raise InputError(f"{error}; {advice}") from error
+        for path in (self._history_file, self.checkpoints.directory, self.spill_directory):
+            files.require_replaceable(
+                path, _is_vacant, "is not part of a run", is_derived=True, advice=advice
             )
 
     def read_description(self) -> Description:
@@ -147,6 +143,10 @@ class Run:
         shapes = compute_variable_shapes(architecture, spec)
         variables, step = self.checkpoints.restore_variables(shapes, latest=latest)
         return Model(architecture, spec, jax.device_put(variables)), step
+
+
+def _is_vacant(path: Path) -> bool:
+    return not (any(path.iterdir()) if path.is_dir() else path.exists())
 
 
 def open_run(

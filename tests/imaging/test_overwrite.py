@@ -60,7 +60,7 @@ def test_directory_output_replaces_only_marked_files(recording_path, tmp_path, c
     for last_depth_m in (0.008, 0.006):
         with pytest.raises(SystemExit, match="1 of the 2"):
             run_command(*command, "--depth-range", 0.002, last_depth_m)
-        assert f"{foreign_path}: it is not marked as output" in capsys.readouterr().err
+        assert f"{foreign_path} is not marked as output" in capsys.readouterr().err
         own_contents.append(own_path.read_bytes())
     assert own_contents[0] != own_contents[1]
     assert foreign_path.read_bytes() == foreign_content
@@ -80,7 +80,7 @@ def test_guard_rejects_empty_files_directories_and_symlinks(tmp_path):
     (tmp_path / "symlink").symlink_to(tmp_path / "absent")
     for path in tmp_path.iterdir():
         with pytest.raises(df.InputError, match="is not replaced"):
-            files.require_own_output(path)
+            files.require_replaceable(path, files.has_marker, is_derived=True)
 
 
 @pytest.mark.parametrize("name", ["a.onnx", "a.png", "a"])

@@ -7,7 +7,7 @@ import pyuff_ustb
 
 import deepformer_jax as df
 from deepformer_jax import formats
-from deepformer_jax._utils.files import OUTPUT_MARKER, require_own_output
+from deepformer_jax._utils.files import OUTPUT_MARKER, has_marker
 from tests.support import create_acquisition
 
 ANGLES_RAD, DEPTHS_M = np.linspace(-0.3, 0.4, 5), np.linspace(2e-3, 9e-3, 7)
@@ -91,7 +91,7 @@ def test_current_and_earlier_layouts_are_recognized_as_output(tmp_path):
     with earlier_path.open("r+b") as user_block:
         user_block.write(OUTPUT_MARKER)
     for path in (earlier_path, write_images(tmp_path / "current.uff", GRIDS["convex"])):
-        require_own_output(path)
+        assert has_marker(path)
         assert not formats.may_hold_samples(path)
         with pytest.raises(df.InputError, match="beamformed"):
             df.open_recording(path)

@@ -97,7 +97,7 @@ def test_command_writes_figure_and_metrics(capsys):
 
     run_command(*arguments, "--out", "a.svg")  # its own table is replaced
     Path("b.csv").write_text("subject,age\n")
-    assert "b.csv: it is not marked" in capture_error(capsys, *arguments, "--out", "b.png")
+    assert "b.csv is not marked" in capture_error(capsys, *arguments, "--out", "b.png")
     assert Path("b.csv").read_text() == "subject,age\n"
     assert not Path("b.png").exists()
 

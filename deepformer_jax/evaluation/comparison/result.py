@@ -1,5 +1,6 @@
 """The result of `compare`, and its files."""
 
+import functools
 import logging
 import math
 import os
@@ -93,7 +94,8 @@ def check_output_paths(path: Path, sources: Iterable[Path], *, has_metrics: bool
     check_destination(path, sources, tuple(f".{name}" for name in panels.FORMATS))
     if not has_metrics:
         return [path]
-    files.require_own_output(path.with_suffix(".csv"), CSV_MARKER)
+    is_table = functools.partial(files.has_marker, marker=CSV_MARKER)
+    files.require_replaceable(path.with_suffix(".csv"), is_table, is_derived=True)
     return [path, path.with_suffix(".csv")]
 
 

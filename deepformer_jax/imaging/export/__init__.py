@@ -76,8 +76,7 @@ def check_export_options(path: Path, cpu: str | None) -> None:
             f"{path}: the output must be a file whose name ends in .stablehlo or .hlo for JAX, "
             "or .vmfb for IREE; a model alone is saved as .safetensors"
         )
-    if path.is_file() and path.stat().st_size and not _is_export(path):
-        raise InputError(f"{path}: it is not an export, so it is not replaced; choose another path")
+    files.require_replaceable(path, _is_export, "is not an export")
     if suffix == VMFB_SUFFIX:
         vmfb.require_iree()
     elif cpu is not None:

@@ -60,18 +60,18 @@ def isolate_constant_reductions(content: bytes) -> bytes:
 
 
 def _split_complex_pad(operation: ir.Operation) -> ir.WalkResult:
-    """Pad the real and imaginary parts separately, because IREE crashes on a complex `pad`."""
+    """Pad the real and imaginary components separately, because IREE crashes on a complex `pad`."""
     pad = operation.opview
     if isinstance(pad, stablehlo.PadOp) and isinstance(
         pad.result.type.element_type, ir.ComplexType
     ):
         widths = pad.edge_padding_low, pad.edge_padding_high, pad.interior_padding
         with ir.InsertionPoint(pad):
-            parts = [
-                stablehlo.pad(get_part(pad.operand), get_part(pad.padding_value), *widths)
-                for get_part in (stablehlo.real, stablehlo.imag)
+            components = [
+                stablehlo.pad(get_component(pad.operand), get_component(pad.padding_value), *widths)
+                for get_component in (stablehlo.real, stablehlo.imag)
             ]
-            pad.result.replace_all_uses_with(stablehlo.complex(*parts))
+            pad.result.replace_all_uses_with(stablehlo.complex(*components))
         operation.erase()
     return ir.WalkResult.ADVANCE
 

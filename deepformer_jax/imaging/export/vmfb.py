@@ -74,16 +74,8 @@ def _verify_module(path: Path, frame: np.ndarray, expected_arrays: dict[str, np.
     with tempfile.TemporaryDirectory() as directory:
         frame_path, output_path = Path(directory, "frame.npy"), Path(directory, "output.npz")
         np.save(frame_path, frame)
-        command: list[str | Path] = [
-            sys.executable,
-            "-P",
-            "-c",
-            RUN_MODULE,
-            path,
-            frame_path,
-            output_path,
-        ]
-        _run_process("IREE's runtime", command)
+        script = [sys.executable, "-P", "-c", RUN_MODULE]
+        _run_process("IREE's runtime", [*script, path, frame_path, output_path])
         with np.load(output_path) as output:
             actual_arrays = list(output.values())
     for actual, (name, expected) in zip(actual_arrays, expected_arrays.items(), strict=True):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from deepformer_jax import formats
 from deepformer_jax._utils import files
-from deepformer_jax._utils.errors import InputError, add_error_context, require_type
+from deepformer_jax._utils.errors import InputError, require_type
 from deepformer_jax.imaging.output import arrays, pictures
 from deepformer_jax.imaging.stream import Images, Stream
 
@@ -39,18 +39,22 @@ def check_playback_rate(path: Path, frames_per_s: float) -> None:
     require_type("frames_per_s", frames_per_s, numbers.Real)
     max_frames_per_s = 50 if path.suffix.lower() == ".gif" else 1000
     if not 0.1 <= frames_per_s <= max_frames_per_s:
-        raise InputError(f"{path}: it must play at 0.1 to {max_frames_per_s} frames a second")
+        raise InputError(
+            f"{path}: frames_per_s is {frames_per_s}; expected 0.1 to {max_frames_per_s}"
+        )
 
 
 def check_destination(
     path: Path, sources: Iterable[Path] = (), suffixes: tuple[str, ...] = SUFFIXES
 ) -> None:
-    with add_error_context(path):
-        if path.suffix.lower() not in suffixes or path.is_dir():
-            raise InputError(f"the output must be a file whose name ends in {', '.join(suffixes)}")
-    # Of the files that could hold samples, only images are ever replaced.
-    if not path.is_file() or not path.stat().st_size:
-        return
-    is_source = any(source.exists() and path.samefile(source) for source in sources)
-    if is_source or formats.may_hold_samples(path):
-        raise InputError(f"{path}: it may hold channel data, so it is not replaced; choose another")
+    """Of the files that could hold samples, only images are ever replaced."""
+
+    def is_replaceable(path: Path) -> bool:
+        is_source = any(source.exists() and path.samefile(source) for source in sources)
+        return not (is_source or formats.may_hold_samples(path))
+
+    if path.suffix.lower() not in suffixes or path.is_dir():
+        raise InputError(
+            f"{path}: the output must be a file whose name ends in {', '.join(suffixes)}"
+        )
+    files.require_replaceable(path, is_replaceable, "may hold channel data")

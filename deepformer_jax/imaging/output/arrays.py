@@ -44,9 +44,10 @@ def write_npz(images: ImageSequence, path: Path, **scalars: float) -> None:
 
 
 def write_mat(images: ImageSequence, path: Path, **scalars: float) -> None:
-    if len(images) * math.prod(images.grid.shape) > MAX_MATLAB_PIXELS:
+    if (pixel_count := len(images) * math.prod(images.grid.shape)) > MAX_MATLAB_PIXELS:
         raise InputError(
-            f"{path.name}: the pixel count is above the limit of MATLAB's format; use .npz"
+            f"{path.name}: the pixel count is {pixel_count}, above MATLAB's limit of "
+            f"{MAX_MATLAB_PIXELS}; use .npz"
         )
     with write_npy_files(images, path.parent, **scalars) as arrays, path.open("wb") as file:
         for array in arrays:

@@ -10,7 +10,9 @@ from deepformer_jax._utils.errors import InputError
 def derive_output_paths(directory: Path, out: Path, suffix: str) -> dict[Path, Path]:
     """Map each recording to its relative path under `out`. Equal stems keep their suffix."""
     if out.is_file():
-        raise InputError(f"{out}: the output for a directory must be a directory")
+        raise InputError(
+            f"{out}: the output for a directory must be a directory, and this is a file"
+        )
     output_paths = {
         path: out / path.relative_to(directory) for path in formats.find_recordings(directory)
     }
