@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import tensorflow_datasets as tfds
 
 from deepformer_jax.datasets.builder import ChannelDataBuilder
+from deepformer_jax.datasets.manifest import Manifest
 from deepformer_jax.workflows.config import load_config
 from deepformer_jax.workflows.dataset_building import open_and_split_sources
 
@@ -20,6 +21,6 @@ class DeepformerChannelData(ChannelDataBuilder):
         if tfds.core.FileFormat(file_format) != tfds.core.FileFormat.ARRAY_RECORD:
             raise ValueError(f"file_format is {file_format}; only array_record is supported")
         settings = load_config(config or "quick")
-        super().__init__(
-            *open_and_split_sources(settings), settings.recipe, settings.data.cache_dir or data_dir
-        )
+        sources, splits = open_and_split_sources(settings)
+        manifest = Manifest.from_sources(sources, splits, settings.recipe)
+        super().__init__(sources, manifest, settings.data.cache_dir or data_dir)

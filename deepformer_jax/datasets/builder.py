@@ -19,12 +19,10 @@ from deepformer_jax._utils.progress import Progress, ignore_progress
 from deepformer_jax._utils.temporary_directories import remove_all_directories
 from deepformer_jax.acquisition import Recording
 from deepformer_jax.acquisition.default_grid import create_default_grid
-from deepformer_jax.core.recipe import Recipe
 from deepformer_jax.datasets import example, shards
 from deepformer_jax.datasets.manifest import FORMAT_VERSION, Manifest
 from deepformer_jax.datasets.permissions import create_private_directory, restrict_build
 from deepformer_jax.datasets.sources import Source
-from deepformer_jax.datasets.split import Splits
 from deepformer_jax.datasets.targets import Target, resolve_target
 
 SHARD_FRAMES = 16
@@ -42,18 +40,13 @@ class ChannelDataBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  
     def __init__(
         self,
         sources: Sequence[Source],
-        splits: Splits,
-        recipe: Recipe,
+        manifest: Manifest,
         data_dir: Any = None,
         target: Target | None = None,
-        stored_fingerprint: str | None = None,
     ) -> None:
-        self._target = resolve_target(recipe, target)
-        self.manifest = Manifest.from_sources(sources, splits, recipe, target, stored_fingerprint)
+        self.manifest, self._target = manifest, resolve_target(manifest.recipe, target)
         self._sources = {
-            source.digest: source
-            for source in sources
-            if source.digest in self.manifest.geometry_of
+            source.digest: source for source in sources if source.digest in manifest.geometry_of
         }
         self._progress: Progress = ignore_progress
         config = tfds.core.BuilderConfig(name=self.manifest.fingerprint)

@@ -1,11 +1,12 @@
 """The description of a dataset, whose digest names its build."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from pydantic import Field
 
+from deepformer_jax._utils.errors import require_type
 from deepformer_jax._utils.settings import Settings
 from deepformer_jax.acquisition import Acquisition, Recording
 from deepformer_jax.acquisition.default_grid import (
@@ -62,14 +63,13 @@ class Manifest(Settings):
         splits: Splits,
         recipe: Recipe,
         target: Target | None = None,
-        stored_fingerprint: str | None = None,
     ) -> "Manifest":
-        """A run's `stored_fingerprint` is kept if the manifest differs only by `corrections`."""
+        require_type("target", target, Callable, optional=True)
         used_digests = {frame.digest for frames in splits.values() for frame in frames}
         recordings = {
             source.digest: source.recording for source in sources if source.digest in used_digests
         }
-        manifest = cls(
+        return cls(
             recipe=recipe.resolve(),
             simulated=not any(recording.files for recording in recordings.values()),
             splits=splits,
@@ -79,15 +79,12 @@ class Manifest(Settings):
             target_digest=_hash_target(target, recordings[min(recordings)], recipe)
             if target
             else "",
+            corrections={
+                key: names
+                for key in sorted(recordings)
+                if (names := _list_corrections(recordings[key]))
+            },
         )
-        if stored_fingerprint and manifest.fingerprint == stored_fingerprint:
-            return manifest
-        corrections = {
-            key: names
-            for key in sorted(recordings)
-            if (names := _list_corrections(recordings[key]))
-        }
-        return manifest.model_copy(update={"corrections": corrections})
 
     @property
     def fingerprint(self) -> str:

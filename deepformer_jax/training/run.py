@@ -22,7 +22,7 @@ from deepformer_jax.models.model import Model
 from deepformer_jax.models.registry import Network, resolve_architecture
 from deepformer_jax.models.spec import ModelSpec
 from deepformer_jax.training.checkpoints import Checkpoints, Record, Validation
-from deepformer_jax.training.migration import migrate_format_1
+from deepformer_jax.training.migration.settings import migrate_format_1
 
 FORMAT_VERSION = 2
 LIBRARIES = (

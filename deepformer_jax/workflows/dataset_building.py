@@ -1,6 +1,5 @@
-"""Building and opening the dataset of a config."""
+"""Building the dataset of a config."""
 
-import logging
 from collections.abc import Sequence
 
 import tensorflow_datasets as tfds
@@ -12,20 +11,17 @@ from deepformer_jax.datasets import shards
 from deepformer_jax.datasets.builder import ChannelDataBuilder
 from deepformer_jax.datasets.dataset import Dataset
 from deepformer_jax.datasets.manifest import Manifest
-from deepformer_jax.datasets.permissions import restrict_build
 from deepformer_jax.datasets.sources import (
     Source,
     create_simulated_sources,
     label_sources,
     open_sources,
 )
-from deepformer_jax.datasets.split import FrameId, Splits, list_frames, split_frames, split_sources
+from deepformer_jax.datasets.split import Splits, split_sources
 from deepformer_jax.datasets.targets import Target
 from deepformer_jax.imaging.adjustment import Adjustments
-from deepformer_jax.training.run import Description
+from deepformer_jax.training.migration.datasets import find_stored_splits, keep_stored_build
 from deepformer_jax.workflows.config import Config, replace_settings
-
-logger = logging.getLogger(__name__)
 
 
 def build_dataset(
@@ -56,9 +52,9 @@ def create_builder(
     config: Config, stored_fingerprint: str | None = None, target: Target | None = None
 ) -> ChannelDataBuilder:
     sources, splits = open_and_split_sources(config, stored_fingerprint)
-    return ChannelDataBuilder(
-        sources, splits, config.recipe, config.data.cache_dir, target, stored_fingerprint
-    )
+    manifest = Manifest.from_sources(sources, splits, config.recipe, target)
+    manifest = keep_stored_build(manifest, stored_fingerprint)
+    return ChannelDataBuilder(sources, manifest, config.data.cache_dir, target)
 
 
 def open_and_split_sources(
@@ -72,35 +68,10 @@ def open_and_split_sources(
         sources = create_simulated_sources(data.cohort)
         return sources, split_sources(sources, data.split)
     sources = open_sources(data.path, data.adjust)
-    if stored_fingerprint:  # a stored run can have each top-level directory as a subject
-        splits = split_frames(list_frames(sources), data.split)
-        manifest = Manifest.from_sources(sources, splits, config.recipe, None, stored_fingerprint)
-        if manifest.fingerprint == stored_fingerprint:
-            return sources, splits
+    if stored_fingerprint and (
+        splits := find_stored_splits(sources, data.split, config.recipe, stored_fingerprint)
+    ):
+        return sources, splits
     with add_error_context(data.path):
         sources = label_sources(sources)
         return sources, split_sources(sources, data.split)
-
-
-def open_stored_dataset(description: Description) -> Dataset | None:
-    """Open the run's dataset, or return None if its directory no longer exists."""
-    if not description.dataset_folder.is_dir():
-        return None
-    dataset = Dataset(description.dataset_folder)
-    if dataset.directory.parts[-3:-1] == (ChannelDataBuilder.name, description.dataset_fingerprint):
-        restrict_build(dataset.directory)  # only inside a dataset cache
-    return dataset
-
-
-def load_training_frame_ids(description: Description) -> list[FrameId]:
-    """Return `description.seen`, computing missing sample digests if the dataset exists."""
-    if description.config["data"]["path"] and not any(
-        frame.samples_digest for frame in description.seen
-    ):
-        if dataset := open_stored_dataset(description):
-            return dataset.add_samples_digests(description.seen)
-        logger.warning(
-            "%s is missing, so only byte-identical copies of its recordings are recognised",
-            description.dataset_folder,
-        )
-    return description.seen

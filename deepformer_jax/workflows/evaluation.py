@@ -13,6 +13,7 @@ from deepformer_jax._utils.progress import Progress, ignore_progress
 from deepformer_jax.acquisition.subsampling import Subsampling
 from deepformer_jax.datasets.builder import ChannelDataBuilder
 from deepformer_jax.datasets.dataset import Dataset
+from deepformer_jax.datasets.manifest import Manifest
 from deepformer_jax.datasets.sources import open_test_sources
 from deepformer_jax.datasets.split import (
     add_copies,
@@ -30,14 +31,10 @@ from deepformer_jax.models import SHIPPED_NAMES, shipped
 from deepformer_jax.models.model import DISPLAY_KEYS
 from deepformer_jax.models.registry import Network
 from deepformer_jax.training.checkpoints import Validation
+from deepformer_jax.training.migration.datasets import load_training_frame_ids, open_stored_dataset
 from deepformer_jax.training.run import Run, open_run
 from deepformer_jax.workflows.config import Config
-from deepformer_jax.workflows.dataset_building import (
-    create_builder,
-    load_training_frame_ids,
-    open_and_split_sources,
-    open_stored_dataset,
-)
+from deepformer_jax.workflows.dataset_building import create_builder, open_and_split_sources
 
 logger = logging.getLogger(__name__)
 
@@ -154,8 +151,8 @@ def _open_run_dataset(
     descriptions = [run.read_description() for run in runs]
     if not descriptions:
         sources, splits = open_and_split_sources(config)
-        builder = ChannelDataBuilder(sources, {"test": splits["test"]}, config.recipe)
-        return Dataset(builder.build(progress))
+        manifest = Manifest.from_sources(sources, {"test": splits["test"]}, config.recipe)
+        return Dataset(ChannelDataBuilder(sources, manifest).build(progress))
     if len({description.dataset_fingerprint for description in descriptions}) > 1:
         raise InputError("these runs have different datasets; specify common test data with --data")
     if dataset := open_stored_dataset(descriptions[0]):
@@ -192,7 +189,8 @@ def _build_test_dataset(
     recipe = config.recipe
     if recipe.target == CLEAN:  # a recording has no clean image
         recipe = recipe.model_copy(update={"target": "rdas"})
-    builder = ChannelDataBuilder(sources, splits, recipe, config.data.cache_dir, target)
+    manifest = Manifest.from_sources(sources, splits, recipe, target)
+    builder = ChannelDataBuilder(sources, manifest, config.data.cache_dir, target)
     options = Options(recipe=config.recipe)
     for run, (recording, *_) in itertools.product(runs, sources):
         with add_error_context(recording.name):

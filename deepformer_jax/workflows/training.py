@@ -34,11 +34,13 @@ from deepformer_jax.models.spec import ModelSpec
 from deepformer_jax.training import parallel
 from deepformer_jax.training.checkpoints import Record
 from deepformer_jax.training.loop import run_training_loop
+from deepformer_jax.training.migration.datasets import load_training_frame_ids
+from deepformer_jax.training.migration.settings import keep_migrated_settings
 from deepformer_jax.training.objectives import Loss, resolve_loss, resolve_optimizer
 from deepformer_jax.training.run import Description, Run, get_library_versions
 from deepformer_jax.training.step import TrainingSetup
 from deepformer_jax.workflows.config import Config, flatten_settings, replace_settings
-from deepformer_jax.workflows.dataset_building import create_builder, load_training_frame_ids
+from deepformer_jax.workflows.dataset_building import create_builder
 
 LOCAL_KEYS = ("data.path", "data.cache_dir", "train.cache_gb")
 """Keys that may differ between hosts. The dataset fingerprint must still match."""
@@ -97,7 +99,8 @@ def train_model(
             if parallel.is_primary_process():
                 run.require_own_files()
             stored = run.read_description() if run.checkpoints.list_steps() else None
-            config = _keep_migrated_settings(config, stored) if stored else config
+            if stored:
+                config = Config(**keep_migrated_settings(config.model_dump(), stored.config))
             builder = create_builder(config, stored.dataset_fingerprint if stored else None, target)
             fingerprint = builder.manifest.fingerprint
             if parallel.is_primary_process():
@@ -127,30 +130,6 @@ def train_model(
         setup = TrainingSetup(architecture, spec, config.train, loss, optimizer)
         run_training_loop(run, dataset, setup, devices, start, progress)
     return run
-
-
-def _keep_migrated_settings(config: Config, stored: Description) -> Config:
-    """Keep the settings that `migrate_format_1` adds, which a config of that release lacks."""
-    stored_config = Config(**stored.config)
-    if stored_config.model.features == "zero-filled":
-        config = replace_settings(config, {"model.features": "zero-filled"})
-        if stored_config.train.frozen_fraction == 0:
-            config = replace_settings(config, {"train.frozen_fraction": 0.0})
-    stored_subsamplings = stored_config.subsamplings
-    if len(stored_subsamplings) != len(config.subsamplings):
-        return config
-    main, *further_subsamplings = (
-        stored_value
-        if (stored_value.pattern, requested_value)
-        == ("leftmost", stored_value.model_copy(update={"pattern": "regular"}))
-        else requested_value
-        for stored_value, requested_value in zip(
-            stored_subsamplings, config.subsamplings, strict=True
-        )
-    )
-    return replace_settings(
-        config, {"subsampling": main, "train.further_subsamplings": further_subsamplings}
-    )
 
 
 def _log_subjects(splits: Splits) -> None:

@@ -17,6 +17,7 @@ from deepformer_jax import (
 from deepformer_jax.datasets import builder
 from deepformer_jax.datasets.builder import ChannelDataBuilder
 from deepformer_jax.datasets.dataset import Dataset
+from deepformer_jax.datasets.manifest import Manifest
 from deepformer_jax.datasets.sources import open_recorded_sources
 from deepformer_jax.datasets.split import (
     FrameId,
@@ -47,7 +48,8 @@ def data_directory(tmp_path):
 def create_builder(data_directory, recipe=None, sources=None):
     sources = sources or open_recorded_sources(data_directory)
     splits = split_frames(list_frames(sources), SplitConfig())
-    return ChannelDataBuilder(sources, splits, recipe or Recipe(), data_directory.parent / "built")
+    manifest = Manifest.from_sources(sources, splits, recipe or Recipe())
+    return ChannelDataBuilder(sources, manifest, data_directory.parent / "built")
 
 
 def test_examples_contain_samples_targets_and_labels(data_directory):

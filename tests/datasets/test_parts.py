@@ -9,10 +9,10 @@ import pytest
 import deepformer_jax as df
 from deepformer_jax.acquisition.default_grid import create_default_grid
 from deepformer_jax.datasets import example
-from deepformer_jax.datasets.builder import ChannelDataBuilder
 from deepformer_jax.datasets.manifest import Manifest
 from deepformer_jax.datasets.sources import open_recorded_sources
 from deepformer_jax.datasets.split import list_frames
+from deepformer_jax.training.migration.datasets import keep_stored_build
 from tests.formats.matlab_files import save_variables
 from tests.formats.sequence_files import (
     FLAT_M,
@@ -79,12 +79,11 @@ def test_corrected_recording_gets_a_new_build_unless_a_run_resumes(tmp_path, cor
             path, create_verasonics_variables(PLANE_WAVES, frames) | {"TW": {"Wvfm2Wy": waveform}}
         )
     sources = open_recorded_sources(path)
-    arguments = sources, {"train": list_frames(sources)}, df.Recipe(), tmp_path
-    manifest = ChannelDataBuilder(*arguments).manifest
+    manifest = Manifest.from_sources(sources, {"train": list_frames(sources)}, df.Recipe())
     uncorrected = Manifest(**manifest.model_dump(exclude={"corrections"})).fingerprint
     assert manifest.fingerprint != uncorrected
     for fingerprint in (uncorrected, manifest.fingerprint):
-        assert ChannelDataBuilder(*arguments, None, fingerprint).manifest.fingerprint == fingerprint
+        assert keep_stored_build(manifest, fingerprint).fingerprint == fingerprint
 
 
 def test_fingerprint_depends_on_the_pass_band_and_not_on_the_stored_firing(tmp_path):

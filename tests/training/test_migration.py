@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from deepformer_jax.training.migration.settings import keep_migrated_settings
 from deepformer_jax.training.run import Run
+from deepformer_jax.workflows.config import Config
 
 STORED_DESCRIPTION = Path(__file__).parents[1] / "stored/format_1/quicknat/run.json"
 
@@ -31,3 +33,5 @@ def test_regular_pattern_becomes_leftmost_only_for_unfocused_transmits(
     assert spec.subsampling.pattern == spec.geometries[0].subsampling.pattern == expected_pattern
     assert config["subsampling"]["pattern"] == quarter["pattern"] == expected_pattern
     assert full["pattern"] == "regular"
+    requested = Config(**stored["config"]).model_dump()
+    assert Config(**keep_migrated_settings(requested, config)) == Config(**config)

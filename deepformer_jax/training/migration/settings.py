@@ -1,4 +1,4 @@
-"""Migration of `run.json` from earlier formats."""
+"""The settings in a `run.json` of format 1."""
 
 from typing import Any
 
@@ -20,3 +20,20 @@ def migrate_format_1(stored: dict[str, Any]) -> dict[str, Any]:
             if subsampling["pattern"] == "regular" and subsampling["keep_every"] > 1:
                 subsampling["pattern"] = "leftmost"
     return {**stored, "format_version": 2}
+
+
+def keep_migrated_settings(requested: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
+    """Give the `requested` config, in place, what `migrate_format_1` gave the `stored` one."""
+    if stored["model"].get("features") == "zero-filled":
+        requested["model"]["features"] = "zero-filled"
+        if stored["train"].get("frozen_fraction") == 0:
+            requested["train"]["frozen_fraction"] = 0.0
+    for requested_subsampling, stored_subsampling in zip(
+        (requested["subsampling"], *requested["train"]["further_subsamplings"]),
+        (stored["subsampling"], *stored["train"]["further_subsamplings"]),
+        strict=False,
+    ):
+        patterns = requested_subsampling["pattern"], stored_subsampling["pattern"]
+        if patterns == ("regular", "leftmost"):
+            requested_subsampling["pattern"] = "leftmost"
+    return requested
