@@ -12,17 +12,10 @@ import pytest
 
 import deepformer_jax as df
 from tests.support import create_recording, relative_error
+from tests.training.plugin.small_network import Network
 from tests.training.processes import TINY_CONFIG
 
-pytestmark = pytest.mark.xdist_group("custom training")
-SHORT = ["data.cohort.subjects=3", "train.steps=6", "train.validate_every=3"]
-
-
-class Network(nn.Module):
-    @nn.compact
-    def __call__(self, channels, train):
-        features = nn.BatchNorm(use_running_average=not train)(nn.Dense(4)(jnp.abs(channels)))
-        return nn.Dense(1)(nn.Dropout(0.2, deterministic=not train)(features))[..., 0]
+pytestmark = pytest.mark.xdist_group("one tiny training")
 
 
 def compute_squared_error(prediction, target):
@@ -39,7 +32,7 @@ OBJECTS = {
     "optimizer": optax.adam(1e-2),
     "target": form_hann_image,
 }
-CONFIG = df.load_config(TINY_CONFIG, SHORT)
+CONFIG = df.load_config(TINY_CONFIG, ["train.steps=6", "train.validate_every=3"])
 
 
 @pytest.fixture(scope="module")
@@ -87,20 +80,6 @@ def test_bad_object_raises_input_error(tmp_path, name, value, message):
         df.train_model(CONFIG, tmp_path, **{**OBJECTS, name: value})
 
 
-def test_config_names_a_network_from_an_entry_point(tmp_path, monkeypatch):
-    (tmp_path / "lab_networks.py").write_text(
-        "from tests.test_custom_training import OBJECTS\nnetwork = OBJECTS['network']"
-    )
-    (metadata := tmp_path / "lab-1.dist-info").mkdir()
-    (metadata / "METADATA").write_text("Name: lab\nVersion: 1\n")
-    (metadata / "entry_points.txt").write_text(
-        "[deepformer_jax.network]\nlab = lab_networks:network\n"
-    )
-    monkeypatch.syspath_prepend(tmp_path)
-    df.train_model(df.load_config(TINY_CONFIG, [*SHORT, "model.network=lab"]), tmp_path / "run")
-    assert "BatchNorm_0" in df.load_model(tmp_path / "run").variables["batch_stats"]
-
-
 def test_das_target_compounds_all_plane_waves(tmp_path):
     waves = [
         "data.cohort.scanner.wave=plane-wave",
@@ -108,14 +87,14 @@ def test_das_target_compounds_all_plane_waves(tmp_path):
         "data.cohort.scanner.channels=16",
     ]
     config = df.load_config(
-        TINY_CONFIG, [*SHORT, *waves, "recipe.target=das", "subsampling.keep_every=5"]
+        TINY_CONFIG, [*waves, "train.steps=1", "recipe.target=das", "subsampling.keep_every=5"]
     )
     dataset = df.build_dataset(config)
     frame, acquisition, *_ = dataset.read_example("test", 0)
     assert len(frame) == 5
     expected = np.abs(df.form_image(frame, acquisition, recipe=config.recipe))
     np.testing.assert_allclose(dataset.read_target("test", 0), expected, atol=1e-3 * expected.max())
-    model = df.load_model(df.train_model(config, tmp_path, network=Network()))
+    model = df.load_model(df.train_model(config, tmp_path))
     recording = df.Recording("waves", acquisition, 1, lambda _: frame, frame.dtype)
     outer_waves_zeroed = frame * (np.arange(5) == 2)[:, None, None].astype(frame.dtype)
     reconstructor = df.Reconstructor(recording, model=model)

@@ -1,15 +1,11 @@
 """The documentation's examples run, and its links resolve."""
 
-import contextlib
 import csv
 import dataclasses
 import json
 import re
 import runpy
-import shlex
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import jax
@@ -23,59 +19,18 @@ import deepformer_jax as df
 from deepformer_jax.cli import app
 from deepformer_jax.evaluation.comparison.regions import load_regions
 from deepformer_jax.formats.uff.writer import write_uff
-from tests.support import relative_error, run_command
+from tests.documentation import (
+    EXAMPLES,
+    PAGES,
+    ROOT,
+    execute_example,
+    execute_shell_line,
+    find_code_blocks,
+    find_example_blocks,
+    split_shell_lines,
+)
+from tests.support import relative_error
 from tests.training.processes import TINY_CONFIG
-
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
-BLOCK_JAX_IMPORTS = "import sys; sys.modules.update(jax=None, jaxlib=None, deepformer_jax=None)\n"
-SAVE_IREE_OUTPUTS = "np.savez('iree.npz', bmode=bmode, envelope=envelope, iq=iq)"
-
-
-def find_code_blocks(page):
-    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
-
-
-def split_shell_lines(block):
-    block = block.replace("python -m deepformer_jax.", "deepformer ").replace("\\\n", "")
-    return [shlex.split(line, comments=True) for line in block.splitlines()]
-
-
-def execute_shell_line(words):
-    match words:
-        case ["python", "-c", source]:
-            exec(source, {})
-        case ["deepformer", *arguments, ">", path]:  # a sidecar draft, whose exit status is 1
-            with (
-                Path(path).open("w") as file,
-                contextlib.redirect_stdout(file),
-                pytest.raises(SystemExit, match="1"),
-            ):
-                run_command(*arguments)
-        case ["deepformer", *arguments]:
-            run_command(*arguments)
-
-
-def execute_python_blocks(page, command_pattern=None, **namespace):
-    """Execute the Python blocks of `page` in order, and return their shared namespace.
-
-    With `command_pattern`, also execute the shell lines that match it, and write each YAML block
-    that starts with its file name. A block that imports IREE runs in a process without JAX.
-    """
-    namespace["__name__"] = __name__
-    for language, block in find_code_blocks(ROOT / page):
-        if language == "python" and "import iree" in block:
-            script = BLOCK_JAX_IMPORTS + block + SAVE_IREE_OUTPUTS
-            subprocess.run([sys.executable, "-c", script], check=True)
-        elif language == "python":
-            exec(block, namespace)
-        elif command_pattern and language == "sh":
-            for words in split_shell_lines(block):
-                if re.search(command_pattern, " ".join(words)):
-                    execute_shell_line(words)
-        elif command_pattern and (header := re.match(r"# (\w+\.yaml)\n", block)):
-            Path(header[1]).write_text(block)
-    return namespace
 
 
 @pytest.fixture(autouse=True)
@@ -105,10 +60,10 @@ def scan_file(disk_file):
     write_uff(recording, Path("scan.uff"))
 
 
-@pytest.mark.xdist_group("one disk")
+@pytest.mark.slow
 @pytest.mark.usefixtures("disk_file")
 def test_readme_goes_from_a_bare_array_to_figure_doppler_loop_and_export():
-    recording = execute_python_blocks("README.md", r"PWI_disk\.mat")["recording"]
+    recording = execute_example("tour", r"PWI_disk\.mat")["recording"]
     assert Path("figure.pdf").read_bytes().startswith(b"%PDF")
     rows = csv.DictReader(Path("figure.csv").read_text().splitlines())
     contrast_db = {row["method"]: float(row["contrast_db"]) for row in rows if row["background"]}
@@ -126,8 +81,8 @@ def test_readme_goes_from_a_bare_array_to_figure_doppler_loop_and_export():
 def test_reconstruction_examples_run():
     Path("recordings").mkdir()
     shutil.copy("scan.uff", "recordings")
-    execute_python_blocks("docs/recordings.md", r"scan\.uff")
-    namespace = execute_python_blocks("docs/reconstruction.md", "reconstruct")
+    execute_example("inspection", r"scan\.uff")
+    namespace = execute_example("reconstruction", "reconstruct")
     assert namespace["bmode"].shape == namespace["images"].bmode.shape[1:]
     assert Path("loops/scan.gif").exists()
 
@@ -137,16 +92,16 @@ def test_reconstruction_examples_run():
 def test_deployment_examples_run():
     shutil.copytree(ROOT / "tests/stored/format_1/beamspace", "runs/quick")
     np.save("frame.npy", df.open_recording("scan.uff")[0])
-    namespace = execute_python_blocks("docs/deploy.md", r"\.(stablehlo|safetensors)")
+    namespace = execute_example("deployment", r"\.(stablehlo|safetensors)")
     assert namespace["image"].keys() == {"bmode", "envelope", "iq"}
     assert namespace["model"].spec.config.network == "beamspace"
 
 
-@pytest.mark.xdist_group("custom training")
+@pytest.mark.xdist_group("one tiny training")
 def test_library_examples_run():
-    config = df.load_config(TINY_CONFIG, ["data.cohort.subjects=3", "train.steps=6"])
+    config = df.load_config(TINY_CONFIG, ["train.steps=2"])
     Path("quick").write_text(json.dumps(config.model_dump(mode="json")))  # shadows the preset
-    namespace = execute_python_blocks("docs/library.md")
+    namespace = execute_example("library")
     recording, iq = namespace["recording"], namespace["iq"]
     assert relative_error(iq, df.form_image(recording[0], recording.acquisition)) < 1e-4
     assert namespace["subset"].acquisition.shape == (2, 16, 256)
@@ -156,31 +111,33 @@ def test_library_examples_run():
     assert namespace["metrics"]["target"] == namespace["model"].spec.config.network == "custom"
 
 
-@pytest.mark.xdist_group("custom training")
+@pytest.mark.xdist_group("one tiny training")
 def test_dataset_example_reads_the_training_split():
-    dataset = df.build_dataset(df.load_config(TINY_CONFIG, ["data.cohort.subjects=3"]))
+    dataset = df.build_dataset(df.load_config(TINY_CONFIG))
     names = {"directory": dataset.directory, "digest": dataset.manifest.fingerprint}
-    example = execute_python_blocks("docs/datasets.md", **names)["examples"][0]
+    example = execute_example("dataset", **names)["examples"][0]
     np.testing.assert_array_equal(example["target"], dataset.read_target("train", 0))
 
 
 def test_simulation_example_creates_a_recording():
     """No frame is read, because a full-wave frame of that size takes minutes."""
-    assert execute_python_blocks("docs/simulation.md")["recording"].acquisition.shape[:2] == (3, 64)
+    assert execute_example("simulation")["recording"].acquisition.shape[:2] == (3, 64)
 
 
 def test_architecture_example_returns_a_bmode():
-    architecture = execute_python_blocks("docs/architecture.md")["ConvNetArchitecture"]()
+    architecture = execute_example("architecture")["ConvNetArchitecture"]()
     spec = df.load_model("builtin").spec
     variables = architecture.initialize_variables(spec, jax.random.key(0))
     features = np.zeros((1, 8, 6, 2 * spec.channels), np.float32)
     assert architecture.apply_module(spec, variables, features).shape == (1, 8, 6)
 
 
-def test_every_page_with_python_blocks_is_used_by_a_test():
+def test_every_python_block_is_in_an_example_that_a_test_runs():
+    tested_blocks = {block for name in EXAMPLES for block in find_example_blocks(name)}
+    blocks = {block for page in PAGES for block in find_code_blocks(page)}
+    assert [code for language, code in blocks - tested_blocks if language == "python"] == []
     sources = "".join(path.read_text() for path in ROOT.glob("tests/**/test_*.py"))
-    pages = [str(page.relative_to(ROOT)) for page in PAGES if "```python" in page.read_text()]
-    assert [page for page in pages if f'"{page}"' not in sources] == []
+    assert [name for name in EXAMPLES if f'execute_example("{name}"' not in sources] == []
 
 
 def test_api_reference_matches_the_code():

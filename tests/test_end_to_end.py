@@ -18,30 +18,26 @@ from deepformer_jax.acquisition.subsampling import subsample
 from deepformer_jax.core.delays.plan import create_plan
 from deepformer_jax.core.signal.channel_data import prepare_channel_data
 from deepformer_jax.datasets.dataset import Dataset
+from deepformer_jax.evaluation.methods import create_baseline_methods
 from deepformer_jax.evaluation.report import check_report_directory
 from deepformer_jax.imaging.executors import execute_eagerly
 from deepformer_jax.models.architecture import NetworkInput
 from deepformer_jax.training.run import Run
 from deepformer_jax.training.step import TrainingSetup, create_initial_state
-from tests.support import TINY, capture_error, create_recording, relative_error, run_command
+from tests.support import capture_error, create_recording, relative_error, run_command
+from tests.training.processes import TINY_CONFIG
 
-pytestmark = pytest.mark.xdist_group("one trained run")
+pytestmark = pytest.mark.xdist_group("one tiny training")
 
-CONFIG = {
-    "data": {
-        "cohort": {
-            "subjects": 6,
-            "anatomies": ["carotid", "biceps"],
-            "sides": ["left"],
-            "views": ["transverse"],
-            "frames_per_scan": 1,
-            "scanner": TINY.model_dump(),
-        }
-    },
-    "subsampling": {"keep_every": 2},
-    "model": {"filters": 4, "dropout": 0.05},
-    "train": {"steps": 200, "validate_every": 50, "crop": [32, 24]},
-}
+CONFIG = api.load_config(
+    TINY_CONFIG,
+    [
+        "model={filters: 4, dropout: 0.05}",
+        "train={steps: 60, validate_every: 20, crop: [32, 16]}",
+    ],
+)
+SCANNER = CONFIG.data.cohort.scanner
+IMAGE_DEPTH_M = 4.53e-3
 
 
 def read_metrics(directory):
@@ -51,9 +47,8 @@ def read_metrics(directory):
 @pytest.fixture(scope="module")
 def workspace(tmp_path_factory):
     workspace = tmp_path_factory.mktemp("workspace")
-    (workspace / "tiny.yaml").write_text(json.dumps(CONFIG))
+    (workspace / "tiny.yaml").write_text(CONFIG.model_dump_json())
     run_command("train", "--config", workspace / "tiny.yaml", "--workdir", workspace / "run")
-    run_command("evaluate", workspace / "run", "--baseline", "keep_every=4,pattern=random")
     run_command(
         "simulate",
         "--config",
@@ -67,9 +62,20 @@ def workspace(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def held_out_frames(workspace):
+def report_directory(workspace):
+    """The baseline keeps the same scan lines as the run, and so needs no further programs."""
+    run_command("evaluate", workspace / "run", "--baseline", "keep_every=2,pattern=leftmost")
+    return workspace / "run/eval"
+
+
+@pytest.fixture(scope="module")
+def dataset(workspace):
+    return Dataset(Run(workspace / "run").read_description().dataset_folder)
+
+
+@pytest.fixture(scope="module")
+def held_out_frames(dataset):
     """Each test frame as a recording, with its target envelope."""
-    dataset = Dataset(Run(workspace / "run").read_description().dataset_folder)
     examples = [dataset.read_example("test", index) for index in range(len(dataset.splits["test"]))]
     recordings = [create_recording(example.acquisition, [example.raw]) for example in examples]
     return [
@@ -104,8 +110,10 @@ def test_trained_network_outperforms_its_initial_state(workspace, held_out_frame
     assert trained_psnr > compute_mean_psnr(held_out_frames, keep_every=2, model=untrained)
 
 
-def test_reported_psnr_matches_psnr_of_reconstructed_images(workspace, held_out_frames):
-    results = read_metrics(workspace / "run/eval")["results"]
+def test_reported_psnr_matches_psnr_of_reconstructed_images(
+    workspace, report_directory, held_out_frames
+):
+    results = read_metrics(report_directory)["results"]
     reported = {(row["method"], row["keep_every"]): row["psnr"] for row in results}
     das_psnr = compute_mean_psnr(held_out_frames, keep_every=1, method="das")
     assert reported["das", 1] == pytest.approx(das_psnr, abs=0.01)
@@ -116,36 +124,54 @@ def test_reported_psnr_matches_psnr_of_reconstructed_images(workspace, held_out_
 
 def test_training_reduces_loss_and_writes_logs(workspace):
     history = json.loads((workspace / "run/history.json").read_text())
-    assert [entry["step"] for entry in history] == [50, 100, 150, 200]
+    assert [entry["step"] for entry in history] == [20, 40, 60]
     assert history[-1]["loss"] < history[0]["loss"]
     events = EventAccumulator(str(workspace / "run/tensorboard")).Reload()
     logged_ssim = [event.value for event in events.Scalars("validation/ssim")]
     assert logged_ssim == pytest.approx([entry["ssim"] for entry in history])
-    assert len(events.Scalars("train/loss")) == 20
-    assert events.Images("validation/model_and_target")[0].width == 2 * TINY.elements
+    assert len(events.Scalars("train/loss")) == 6
+    assert events.Images("validation/model_and_target")[0].width == 2 * SCANNER.elements
 
 
-def test_evaluation_scores_every_method_on_held_out_subjects(workspace):
-    metrics = read_metrics(workspace / "run/eval")
+def test_evaluation_scores_every_method_on_held_out_subjects(workspace, report_directory):
+    metrics = read_metrics(report_directory)
     assert (metrics["tested_on"], metrics["data"]) == ("held-out subjects", "simulated")
     training_frame_ids = json.loads((workspace / "run/run.json").read_text())["seen"]
     assert not set(metrics["subjects"]) & {frame["subject"] for frame in training_frame_ids}
-    ssim = {(row["method"], row["keep_every"]): row["ssim"] for row in metrics["results"]}
-    assert 1 > ssim["mv_multiline", 2] > ssim["mv_interpolated", 2] > ssim["mv_interpolated", 4]
+    ssim = {(row["method"], row["pattern"]): row["ssim"] for row in metrics["results"]}
+    assert 1 > ssim["mv_multiline", "regular"] > ssim["mv_interpolated", "regular"]
+    assert ssim["mv_multiline", "leftmost"] == pytest.approx(ssim["mv_multiline", "regular"])
 
     quality = {(row["method"], row["keep_every"]): row["clean_ssim"] for row in metrics["results"]}
-    assert quality["rdas_multiline", 2] > quality["mv", 1] > quality["mv_interpolated", 4]
+    assert quality["rdas_multiline", 2] > quality["mv", 1] > quality["mv_interpolated", 2]
     assert {("cf_multiline", 2), ("slsc_multiline", 2)} < quality.keys()
 
-    with (workspace / "run/eval/frames.csv").open() as file:
-        frames = [row for row in csv.DictReader(file) if row["method"] == "model"]
+    with (report_directory / "frames.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    frames = [row for row in rows if (row["method"], row["pattern"]) == ("model", "regular")]
     model = metrics["results"][0]
-    assert len(frames) == model["frames"] == 4
+    assert len(frames) == model["frames"] == 2
     assert np.mean([float(row["psnr"]) for row in frames]) == pytest.approx(model["psnr"])
     assert np.std([float(row["ssim"]) for row in frames], ddof=1) == pytest.approx(model["ssim_sd"])
-    assert model["ssim_ci"][0] < model["ssim"] < model["ssim_ci"][1]
-    assert model["acquisition_hz"] == pytest.approx(1540 / (12 * 2 * 9.53e-3), rel=0.01)
-    assert f"{model['ssim']:.4f}" in (workspace / "run/eval/report.html").read_text()
+    # Two subjects: Student's t for 95% and one degree of freedom is 12.706.
+    first, second = (float(row["ssim"]) for row in frames)
+    half_width = 12.706 * abs(first - second) / 2
+    assert np.subtract(model["ssim_ci"], (first + second) / 2) == pytest.approx(
+        [-half_width, half_width], rel=1e-3
+    )
+    assert model["acquisition_hz"] == pytest.approx(1540 / (8 * 2 * IMAGE_DEPTH_M), rel=0.01)
+    assert f"{model['ssim']:.4f}" in (report_directory / "report.html").read_text()
+
+
+def test_interpolated_baseline_is_worse_from_a_random_quarter_than_from_half(dataset):
+    def compute_error(**settings):
+        subsampling = api.Subsampling(**settings)
+        methods = {method.method: method for method in create_baseline_methods([subsampling])}
+        frame = dataset.acquire_frame("test", 0, subsampling)
+        envelope = methods["mv_interpolated"].compute_envelope(frame)
+        return relative_error(envelope, dataset.read_target("test", 0))
+
+    assert compute_error(keep_every=2) < compute_error(keep_every=4, pattern="random")
 
 
 def test_different_config_cannot_overwrite_run(workspace, capsys):
@@ -157,7 +183,7 @@ def test_different_config_cannot_overwrite_run(workspace, capsys):
     assert "the data has changed" in capture_error(
         capsys, *train_arguments, "--data", workspace / "loop.uff"
     )
-    assert "has trained for 200 steps" in capture_error(
+    assert "has trained for 60 steps" in capture_error(
         capsys, *train_arguments, "--set", "train.steps=20"
     )
     assert (workspace / "run/run.json").read_text() == original_description
@@ -204,7 +230,7 @@ def test_hardware_subsampling_matches_software_subsampling(workspace):
         api.reconstruct(source, model=model) for source in (subsampled_recording, recording)
     )
     np.testing.assert_allclose(actual.x_m, expected.x_m[:, :-1], atol=1e-9)
-    assert relative_error(actual.bmode[..., :12], expected.bmode[..., :12]) < 0.02
+    assert relative_error(actual.bmode[..., :8], expected.bmode[..., :8]) < 0.02
 
 
 def test_model_envelope_has_same_scale_as_das(workspace):
@@ -228,7 +254,7 @@ def test_features_are_independent_of_skipped_transmits(workspace):
         data = prepare_channel_data(plan.subsample_frame(frame), plan.geometry, execute_eagerly)
         network_input = NetworkInput(plan, data, 100.0, execute_eagerly)
         extracted = model.architecture.extract_features(model.spec, network_input)
-        return extracted.crop(slice(None), range(TINY.elements))
+        return extracted.crop(slice(None), range(SCANNER.elements))
 
     modified_frame = recording[0]
     modified_frame[1::2] = recording[3][1::2]
@@ -236,7 +262,7 @@ def test_features_are_independent_of_skipped_transmits(workspace):
     assert extract_features(modified_frame)[:, 1::2].any()  # from the neighbouring transmits
     # Just under the probe, the aperture is each line's own element and the two beside it.
     channels = (np.flatnonzero(extract_features(modified_frame)[3, 2]) // 2).tolist()
-    assert channels == [7, 7, 8, 8, 9, 9]
+    assert channels == [3, 3, 4, 4, 5, 5]
 
 
 def test_model_rejects_unsupported_acquisition(workspace, tmp_path, capsys):
@@ -264,7 +290,7 @@ def test_png_preserves_aspect_ratio_and_frame_count(workspace, tmp_path):
     )
     with Image.open(tmp_path / "a.png") as image:
         assert image.n_frames == 4
-        assert image.width / image.height == pytest.approx(23 * 0.3 / 9.53, rel=0.02)
+        assert image.width / image.height == pytest.approx(15 * 0.3e-3 / IMAGE_DEPTH_M, rel=0.02)
 
 
 def test_single_recording_report_states_independence_and_is_anonymized(workspace, tmp_path, capsys):
@@ -272,9 +298,7 @@ def test_single_recording_report_states_independence_and_is_anonymized(workspace
     recording.parent.mkdir(parents=True)
     shutil.copy(workspace / "loop.uff", recording)
     run = tmp_path / "for_Annika"
-    run_command(
-        "train", "--config", workspace / "tiny.yaml", "--data", tmp_path / "data", "--workdir", run
-    )
+    run_command("train", "--config", TINY_CONFIG, "--data", tmp_path / "data", "--workdir", run)
     run_command("evaluate", run)
     metrics = read_metrics(run / "eval")
     assert (metrics["frames"], metrics["data"]) == (1, "read from files")
@@ -313,8 +337,8 @@ def test_evaluate_rejects_output_directory_with_foreign_files(workspace, tmp_pat
     assert [path.read_text() for path in tmp_path.iterdir()] == ["another program's output"]
 
 
-def test_earlier_report_may_be_replaced(workspace):
-    check_report_directory(workspace / "run/eval")
+def test_earlier_report_may_be_replaced(report_directory):
+    check_report_directory(report_directory)
 
 
 def test_inspect_does_not_import_jax(workspace):
@@ -322,8 +346,8 @@ def test_inspect_does_not_import_jax(workspace):
     command = [sys.executable, "-c", script, "inspect", workspace / "loop.uff", "--json"]
     description = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     counts = [description[key] for key in ("n_frames", "n_transmits", "n_channels")]
-    assert counts == [4, 24, 16]
-    assert description["focus_m"] == pytest.approx(TINY.focus_m)
+    assert counts == [4, 16, 8]
+    assert description["focus_m"] == pytest.approx(SCANNER.focus_m)
 
 
 def test_train_module_reports_unknown_key_in_one_line():

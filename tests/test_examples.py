@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import deepformer_jax as df
+from tests.training.processes import TINY_CONFIG
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -45,11 +46,11 @@ def test_autofocus_finds_the_sound_speed_to_half_a_percent(run_example):
     assert float(run_example("autofocus.py")["speed_m_s"]) == pytest.approx(1475, rel=0.005)
 
 
+@pytest.mark.xdist_group("one tiny training")
 def test_custom_network_is_trained_and_evaluated(run_example, tmp_path):
-    scanner = ("elements=16", "channels=8", "transmit_elements=7", "depth_m=0.004", "focus_m=0.003")
-    cohort = ("subjects=3", "anatomies=[carotid]", *(f"scanner.{key}" for key in scanner))
-    train = ("train.steps=40", "train.validate_every=10", "train.crop=[32, 16]")
-    names = run_example("custom_training.py", "run", *train, *(f"data.cohort.{c}" for c in cohort))
+    train = ("train.steps=20", "train.validate_every=10", "train.crop=[32, 16]")
+    data = df.load_config(TINY_CONFIG).data.model_dump_json()
+    names = run_example("custom_training.py", "run", *train, f"data={data}")
     history = json.loads((tmp_path / "run/history.json").read_text())
     assert history[-1]["loss"] < history[0]["loss"]
     assert names["metrics"] == json.loads((tmp_path / "run/eval/metrics.json").read_text())

@@ -3,36 +3,39 @@
 import shutil
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import deepformer_jax as df
 from deepformer_jax.datasets.dataset import Dataset
-from deepformer_jax.training.run import Run
+from deepformer_jax.training import loop
+from deepformer_jax.training.step import train_step
 from deepformer_jax.workflows.config import Config
-from tests.support import relative_error
+from tests.support import create_recording, relative_error
+from tests.training.processes import copy_stored_run
 
-STORED = Path(__file__).parent / "stored/format_1"
-pytestmark = pytest.mark.xdist_group("one tiny training")
-
-
-@pytest.fixture(scope="module")
-def dataset():
-    return Dataset(*STORED.glob("datasets/*/*/1.0.0"))
+STORED = Path(__file__).parent / "stored"
+pytestmark = pytest.mark.xdist_group("stored runs")
 
 
-@pytest.fixture(scope="module")
-def recording(dataset):
-    raw, acquisition, *_ = dataset.read_example("test", 0)
-    return df.Recording("stored", acquisition, 1, lambda _: raw, raw.dtype)
+def open_dataset(format_name):
+    return Dataset(
+        STORED / format_name / "datasets/deepformer_channel_data/50426de9630e77f51290/1.0.0"
+    )
 
 
-def test_stored_dataset_opens_and_target_matches_current_mv(dataset, recording):
-    assert {name: len(frames) for name, frames in dataset.splits.items()} == {
-        "train": 3,
-        "validation": 1,
-        "test": 1,
-    }
+def open_test_recording(format_name):
+    raw, acquisition, *_ = open_dataset(format_name).read_example("test", 0)
+    return create_recording(acquisition, [raw])
+
+
+@pytest.mark.parametrize("format_name", ["format_1", "format_2"])
+def test_stored_dataset_opens_and_target_matches_current_mv(format_name):
+    dataset, recording = open_dataset(format_name), open_test_recording(format_name)
+    frame_counts = {name: len(frames) for name, frames in dataset.splits.items()}
+    assert frame_counts == {"train": 3, "validation": 1, "test": 1}
     assert all(dataset.read_target("train", index).any() for index in range(3))
     actual = df.reconstruct(
         recording, method="mv", recipe=dataset.manifest.recipe, lines_per_transmit=1
@@ -41,35 +44,55 @@ def test_stored_dataset_opens_and_target_matches_current_mv(dataset, recording):
 
 
 @pytest.mark.parametrize(
-    "name", ["format_1/quicknat", "format_1/beamspace", "weights_1/beamspace.safetensors"]
+    ("name", "format_name"),
+    [
+        ("format_1/quicknat", "format_1"),
+        ("format_1/beamspace", "format_1"),
+        ("weights_1/beamspace.safetensors", "format_1"),
+        ("format_2/quicknat", "format_2"),
+        ("format_2/beamspace", "format_2"),
+    ],
 )
-def test_stored_model_reproduces_stored_image(recording, name):
-    path = STORED.parent / name
-    images = df.reconstruct(
-        recording, model=df.load_model(path), keep_every=2, lines_per_transmit=1
-    )
-    assert relative_error(images.envelope[0], np.load(STORED / f"{path.stem}.npy")) < 1e-3
+def test_stored_model_reproduces_stored_image(name, format_name):
+    model, recording = df.load_model(STORED / name), open_test_recording(format_name)
+    images = df.reconstruct(recording, model=model, keep_every=2, lines_per_transmit=1)
+    expected = np.load(STORED / format_name / f"{Path(name).stem}.npy")
+    assert relative_error(images.envelope[0], expected) < 1e-3
 
 
-@pytest.mark.parametrize("network", ["quicknat", "beamspace"])
-def test_stored_run_can_be_extended(tmp_path, network):
-    root = shutil.copytree(STORED, tmp_path / "stored")
-    initial_history, stored_config = (
-        Run(root / network).read_history(),
-        Run(root / network).read_description().config,
-    )
-    stored_config["data"]["cache_dir"], stored_config["train"]["steps"] = root / "datasets", 40
-    stored_config["model"].pop("features", None)  # a config of that release lacks these keys
-    stored_config["train"].pop("frozen_fraction", None)
-    extended_history = df.train_model(Config(**stored_config), root / network).read_history()
-    assert (extended_history[0], extended_history[-1].step) == (*initial_history, 40)
-    assert len(list(root.glob("datasets/*/*/1.0.0"))) == 1
-    if network == "quicknat":
-        assert Run(root / network).read_description().config["train"]["frozen_fraction"] == 0
+def trace_train_step(setup, state, *batch):
+    """Check that the step accepts the restored state and the batch, without compiling it."""
+    updated_state, _ = train_step.eval_shape(setup, state, *batch)
+    assert jax.tree.map(np.shape, updated_state) == jax.tree.map(np.shape, state)
+    return state._replace(step=state.step + 1), jnp.float32(1)
 
 
-def test_corrupt_dataset_raises_input_error(tmp_path, dataset):
-    directory = shutil.copytree(dataset.directory, tmp_path / "1.0.0")
+@pytest.mark.parametrize(
+    ("name", "is_compiled"),
+    [
+        ("format_1/quicknat", False),
+        ("format_1/beamspace", True),
+        ("format_2/quicknat", False),  # test_parallel.py compiles it
+        ("format_2/beamspace", False),
+        ("format_2/declutter", True),
+    ],
+)
+def test_stored_run_can_be_extended(tmp_path, monkeypatch, name, is_compiled):
+    run, config = copy_stored_run(name, tmp_path)
+    initial_history, builds = run.read_history(), set(tmp_path.glob("datasets/*/*"))
+    if not is_compiled:
+        monkeypatch.setattr(loop, "train_step", trace_train_step)
+    *history, last_entry = df.train_model(Config(**config), run.directory).read_history()
+    assert (history, last_entry.step) == (initial_history, 20)
+    assert set(tmp_path.glob("datasets/*/*")) == builds
+    if is_compiled:
+        assert last_entry.loss < initial_history[0].loss
+    if name == "format_1/quicknat":
+        assert run.read_description().config["train"]["frozen_fraction"] == 0
+
+
+def test_corrupt_dataset_raises_input_error(tmp_path):
+    directory = shutil.copytree(open_dataset("format_1").directory, tmp_path / "1.0.0")
     (shard,) = directory.glob("*test.array_record*")
     shard.write_bytes(
         bytes(byte ^ (offset == 2000) for offset, byte in enumerate(shard.read_bytes()))

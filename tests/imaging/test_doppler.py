@@ -15,9 +15,9 @@ from deepformer_jax.imaging import batches
 from deepformer_jax.imaging.doppler import ensembles
 from deepformer_jax.imaging.output.overlay import Overlay
 from tests import support
+from tests.documentation import execute_example
 from tests.formats.test_bare import get_documented_sidecar
 from tests.support import capture_error, create_point_frame, relative_error, run_command
-from tests.test_docs import execute_python_blocks
 
 pytestmark = pytest.mark.xdist_group("doppler")
 PRF_HZ, VELOCITY_M_S, DEPTHS_M = 5000.0, 0.1, (5e-3, 15e-3)
@@ -182,7 +182,7 @@ def test_overlay_keeps_true_proportions():
 def test_documented_vessel_has_its_stated_velocity(tmp_path, monkeypatch):
     """Averaging over the beam and the window lowers the parabola's peak."""
     monkeypatch.chdir(tmp_path)
-    flow = execute_python_blocks("docs/doppler.md")["flow"]
+    flow = execute_example("doppler")["flow"]
     is_on_axis = np.abs(flow.z_m - 10e-3 - flow.x_m * np.tan(np.pi / 6)) < 2e-4
     assert np.median(flow.velocity_m_s[0][is_on_axis]) == pytest.approx(-0.15, rel=0.1)
 

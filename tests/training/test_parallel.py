@@ -1,5 +1,6 @@
 """Multi-device and multi-process training must match single-device training."""
 
+import json
 import os
 import signal
 import socket
@@ -13,13 +14,12 @@ from deepformer_jax.training.run import Run
 from tests.support import capture_error, relative_error
 from tests.training.processes import (
     TINY_CONFIG,
+    copy_stored_run,
     restore_latest_state,
     start_training,
     wait_for_exit,
     wait_for_path,
 )
-
-pytestmark = pytest.mark.xdist_group("one tiny training")
 
 
 def create_environment(device_count):
@@ -44,9 +44,18 @@ def assert_final_states_close(run, uninterrupted_run):
     )
 
 
-def test_four_devices_match_one_device(uninterrupted_run, tmp_path):
-    assert "4 × cpu" in wait_for_exit(start_training(tmp_path, env=create_environment(4)))
-    assert_final_states_close(Run(tmp_path), uninterrupted_run)
+@pytest.mark.slow
+def test_stored_quicknat_resumes_on_four_devices_as_on_one(tmp_path):
+    runs = [copy_stored_run("format_2/quicknat", tmp_path / name) for name in ("one", "four")]
+    (expected, config), (actual, _) = runs
+    (tmp_path / "config.yaml").write_text(json.dumps(config))
+    process = start_training(
+        actual.directory, config=tmp_path / "config.yaml", env=create_environment(4)
+    )
+    assert "4 × cpu" in wait_for_exit(process)
+    df.train_model(df.load_config(tmp_path / "config.yaml"), expected.directory)
+    assert actual.read_latest_record().step == 20
+    assert_final_states_close(actual, expected)
 
 
 @pytest.mark.slow

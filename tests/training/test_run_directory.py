@@ -33,6 +33,10 @@ def test_training_rejects_workdir_with_foreign_files(tmp_path, name):
     assert (files.list_files(tmp_path), path.read_text()) == ([path], '{"epoch": 5}')
 
 
+def test_config_names_a_network_from_an_entry_point(run):
+    assert "BatchNorm_0" in df.load_model(run.directory).variables["batch_stats"]
+
+
 def test_workdir_may_hold_unrelated_files_and_empty_directories(tmp_path):
     (tmp_path / "notes.txt").write_text("notes")
     (tmp_path / "checkpoints").mkdir()
@@ -73,11 +77,14 @@ def test_loading_survives_deletion_of_every_listed_checkpoint(
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"filters": 8}, r"has shape \(.*\), not \("), ({"network": "beamspace"}, "structures")],
+    [
+        ({"channels": 4}, r"has shape \(.*\), not \("),
+        ({"config": {"network": "beamspace"}}, "structures"),
+    ],
 )
 def test_checkpoint_of_another_model_raises_one_error(run, capfd, change, message):
     description = json.loads((run.directory / "run.json").read_text())
-    description["model"]["config"] |= change
+    description["model"] |= change
     (run.directory / "run.json").write_text(json.dumps(description))
     with pytest.raises(df.InputError, match=rf"do not match the model in run.json.*{message}.*\)$"):
         df.load_model(run.directory)

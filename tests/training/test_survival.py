@@ -42,6 +42,7 @@ def copied_run(uninterrupted_run, tmp_path):
     return Run(shutil.copytree(uninterrupted_run.directory, tmp_path / "moved"))
 
 
+@pytest.mark.slow
 def test_run_is_reproduced_after_sigkill_sigterm_and_write_failure(uninterrupted_run, tmp_path):
     run, data = Run(tmp_path / "run"), f"data.cache_dir={tmp_path / 'data'}"
     for pattern, signal_number, exit_code in (

@@ -1,5 +1,6 @@
-# Five frames, and the smallest model that has dropout, momentum and batch statistics.
+# Five frames, two of them for testing, and the network of plugin/.
 data:
+  split: {test_fraction: 0.4}
   cohort:
     subjects: 5
     anatomies: [carotid]
@@ -14,7 +15,7 @@ data:
       focus_m: 0.003
       sampling_frequency_hz: 30.0e+6
 subsampling: {keep_every: 2}
-model: {filters: 4, dropout: 0.2}
+model: {network: small}
 # Runs on different devices differ in rounding. The usual rate would amplify that, and so would
 # MS-SSIM, whose gradient jumps where an untrained network's score passes zero.
 train: {steps: 40, loss: l1, learning_rate: 2.0e-5, validate_every: 10, batch_size: 4, crop: [32, 16]}

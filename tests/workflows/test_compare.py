@@ -13,6 +13,7 @@ from deepformer_jax.datasets.dataset import Dataset
 from deepformer_jax.formats.uff.writer import write_uff
 from deepformer_jax.workflows import comparison
 from tests import support
+from tests.documentation import execute_example
 from tests.formats import sequence_files
 from tests.support import capture_error, run_command
 
@@ -174,8 +175,7 @@ def test_run_keeps_its_own_lines_and_transmits_and_shares_the_pixels():
 
 @pytest.mark.usefixtures("workspace")
 def test_documented_python_example_runs():
-    page = (Path(__file__).parents[2] / "docs/compare.md").read_text()
     Path("scan.uff").rename("cyst.uff")
-    exec(page.split("```python\n")[1].partition("```")[0], {})
+    execute_example("comparison")
     assert "Weighted" in Path("weighted.svg").read_text()
     assert "Weighted" in Path("weighted.csv").read_text()

@@ -74,7 +74,9 @@ def test_unknown_preset_error_lists_presets():
 
 
 def test_reference_page_lists_every_key():
-    page = (ROOT / "docs/configuration.md").read_text()
+    page = max(
+        map(Path.read_text, ROOT.glob("docs/*.md")), key=lambda text: text.count("| `train.")
+    )
     keys = flatten_settings(Config())
     assert [
         key for key in keys if f"`{key.removeprefix('data.cohort.scanner.')}`" not in page
