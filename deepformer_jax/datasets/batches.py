@@ -26,11 +26,8 @@ ACCELERATOR_THREADS = 8
 
 
 class Pair(NamedTuple):
-    features: Any
-    bmode: Float[np.ndarray, "depth line"]
+    """Features and the target B-mode of a frame, a crop or a batch of crops."""
 
-
-class Batch(NamedTuple):
     features: Any
     bmode: Float[np.ndarray, "*batch depth line"]
 
@@ -131,8 +128,8 @@ class Pairs:
         batch_indices: range,
         crop: tuple[int, int] | None,
         seed: int,
-        upload: Callable[[Batch], Batch] = lambda batch: batch,
-    ) -> grain.DatasetIterator[Batch]:
+        upload: Callable[[Pair], Pair] = lambda batch: batch,
+    ) -> grain.DatasetIterator[Pair]:
         """Iterate over each step's random crops at `batch_indices`.
 
         The crops depend only on `seed` and the step. The worker threads also `upload` each batch,
@@ -143,7 +140,7 @@ class Pairs:
         ).tolist()
         period = self._architecture.get_crop_period(self._spec)
 
-        def crop_randomly(pair: Pair, rng: np.random.Generator) -> Batch:
+        def crop_randomly(pair: Pair, rng: np.random.Generator) -> Pair:
             top = _sample_crop_offset(rng, pair.bmode.shape[0], depth_count, 1)
             left = _sample_crop_offset(rng, pair.bmode.shape[1], line_count, period)
             _prefetch_depths(pair, top, depth_count)
@@ -151,13 +148,13 @@ class Pairs:
                 slice(top, top + depth_count), range(left, left + line_count)
             )
             bmode = pair.bmode[top : top + depth_count, left : left + line_count]
-            return Batch(features, bmode)
+            return Pair(features, bmode)
 
         crops = (
             grain.MapDataset.source(self).seed(seed).shuffle().repeat().random_map(crop_randomly)
         )
 
-        def create_batch(step: int) -> Batch:
+        def create_batch(step: int) -> Pair:
             samples = [crops[step * batch_size + index] for index in batch_indices]
             return upload(jax.tree.map(lambda *leaves: np.stack(leaves), *samples))
 

@@ -90,29 +90,26 @@ def split_sources(sources: Sequence[Source], config: SplitConfig) -> Splits:
     )
     if not train:
         raise InputError("there are split directories, but no recordings in train/")
-    if not test:
-        train, test = _hold_out_frames(
-            train, config.test_fraction, HELD_OUT_FRAME_FRACTIONS["test"], config.seed
-        )
-    if not validation:
-        train, validation = _hold_out_frames(
-            train, config.validation_fraction, HELD_OUT_FRAME_FRACTIONS["validation"], config.seed
-        )
-    return {"train": train, "validation": validation, "test": test}
+    return split_frames(train, config, validation=validation, test=test)
 
 
-def split_frames(frames: Sequence[FrameId], config: SplitConfig) -> Splits:
-    """Hold out whole subjects, or the last frames of a single subject.
+def split_frames(
+    frames: Sequence[FrameId], config: SplitConfig, **held_out: list[FrameId]
+) -> Splits:
+    """Hold out whole subjects, or the last frames of a single subject, for each missing split.
 
     A single frame is in every split.
     """
-    remaining, test = _hold_out_frames(
-        frames, config.test_fraction, HELD_OUT_FRAME_FRACTIONS["test"], config.seed
-    )
-    train, validation = _hold_out_frames(
-        remaining, config.validation_fraction, HELD_OUT_FRAME_FRACTIONS["validation"], config.seed
-    )
-    return {"train": train, "validation": validation, "test": test}
+    train = list(frames)
+    for split, fraction in (
+        ("test", config.test_fraction),
+        ("validation", config.validation_fraction),
+    ):
+        if not held_out.get(split):
+            train, held_out[split] = _hold_out_frames(
+                train, fraction, HELD_OUT_FRAME_FRACTIONS[split], config.seed
+            )
+    return {"train": train, "validation": held_out["validation"], "test": held_out["test"]}
 
 
 def split_for_testing(frames: Sequence[FrameId], training_frame_ids: Sequence[FrameId]) -> Splits:
