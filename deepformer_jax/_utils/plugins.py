@@ -13,7 +13,7 @@ CUSTOM = "custom"
 def load_plugin(kind: str, name: str, built_in_names: Iterable[str]) -> Any:
     """Load the entry point `name` of the group `deepformer_jax.<kind>`."""
     if name == CUSTOM:
-        raise InputError(f"its {kind} is a Python object; pass that again as {kind}=")
+        raise InputError(f"the {kind} is {CUSTOM}, a Python object; pass that again as {kind}=")
     installed = importlib.metadata.entry_points(group=f"deepformer_jax.{kind}")
     if name not in installed.names:
         names = ", ".join([*built_in_names, *sorted(installed.names)])

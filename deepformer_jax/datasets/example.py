@@ -63,9 +63,9 @@ def create_features(sample_type: type) -> tfds.features.FeaturesDict:
 
 def encode_example(example: Example, frame_id: FrameId, sample_type: type) -> dict[str, Any]:
     raw, acquisition = example.raw, example.acquisition
-    parts = [raw.real, raw.imag] if acquisition.is_iq else [raw]
+    components = [raw.real, raw.imag] if acquisition.is_iq else [raw]
     return {
-        "raw": np.stack(parts, axis=-1).astype(sample_type, copy=False),
+        "raw": np.stack(components, axis=-1).astype(sample_type, copy=False),
         "geometry": {
             **encode_geometry(acquisition),
             **encode_hardware(acquisition),

@@ -42,7 +42,9 @@ def get_top_level_split(recording_name: str) -> str | None:
 
 def has_split_layout(recording_names: Sequence[str]) -> bool:
     """Return whether the top-level directories are splits; raise `InputError` if only some are."""
-    top_level_names = {part for name in recording_names for part in get_directories(name)[:1]}
+    top_level_names = {
+        directory for name in recording_names for directory in get_directories(name)[:1]
+    }
     split_directories = sorted(filter(implies_split_layout, top_level_names))
     unassigned_names = [name for name in recording_names if get_top_level_split(name) is None]
     if split_directories and unassigned_names:

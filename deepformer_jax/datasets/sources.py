@@ -197,7 +197,7 @@ def _list_usable_parts(file: Path) -> list[Recording]:
         except InputError as error:
             logger.warning("Skipping %s", error)
     if not recordings:
-        raise InputError(f"{file}: none of its {len(parts)} parts can be imaged")
+        raise InputError(f"{file}: none of the {len(parts)} parts can be imaged")
     return recordings
 
 

@@ -1,4 +1,4 @@
-"""Data parallelism. Every device holds the whole state and a part of the batch.
+"""Data parallelism. Every device holds the whole state and a shard of the batch.
 
 XLA all-reduces across devices, so gradients and batch statistics cover the global batch. With
 `jax.distributed`, every process runs the same steps, and only process 0 writes the run.
@@ -80,7 +80,9 @@ def is_primary_process() -> bool:
 
 def require_same_digest(digest: str) -> None:
     if np.ptp(multihost_utils.process_allgather(np.frombuffer(digest.encode(), np.uint8)), 0).any():
-        raise InputError("the processes differ in their config or their data")
+        raise InputError(
+            f"the processes differ in their config or data; this one's digest is {digest}"
+        )
 
 
 @dataclass

@@ -85,7 +85,7 @@ class Run:
                 shutil.rmtree(self.spill_directory, ignore_errors=True)
 
     def require_own_files(self) -> None:
-        """Raise `InputError` if training would overwrite files that are not part of a run.
+        """Raise `InputError` if training would overwrite files that do not belong to a run.
 
         Training writes `run.json` first, so without a valid one the other paths are foreign.
         """

@@ -68,7 +68,8 @@ def load_config(
             tree = yaml_settings.parse(file.read_bytes())
             if not isinstance(tree, dict):
                 raise InputError(
-                    "expected a mapping of keys and values, such as `train: {steps: 20}`"
+                    f"found {type(tree).__name__}; expected a mapping of keys and values, "
+                    "such as `train: {steps: 20}`"
                 )
     for override in overrides:
         require_type("an override", override, str)

@@ -64,7 +64,8 @@ def open_and_split_sources(
     data = config.data
     if not data.path:
         if data.adjust != Adjustments():
-            raise InputError("data.adjust applies to recordings, and there is no data.path")
+            changes = data.adjust.model_dump(exclude_defaults=True)
+            raise InputError(f"data.adjust is {changes}, which needs recordings in data.path")
         sources = create_simulated_sources(data.cohort)
         return sources, split_sources(sources, data.split)
     sources = open_sources(data.path, data.adjust)

@@ -81,11 +81,10 @@ def evaluate_runs(
     config = _load_local_config(trained_runs[0])
     target = stored_runs[0].target if stored_runs else None
     # Each model checks that it supports the dataset's grid, and returns a linear envelope.
-    if (
-        len({run.model.spec.recipe.model_dump_json(exclude=DISPLAY_KEYS) for run in trained_runs})
-        > 1
-    ):
-        raise InputError("these runs have different recipes, so they share no target")
+    recipes = [run.model.spec.recipe.model_dump(exclude=DISPLAY_KEYS) for run in trained_runs]
+    for key in recipes[0]:
+        if len(set(values := [recipe[key] for recipe in recipes])) > 1:
+            raise InputError(f"the runs have different recipes: recipe.{key} is {values}")
     if data is None:
         dataset = _open_run_dataset(stored_runs, config, target, progress)
     else:
@@ -153,12 +152,16 @@ def _open_run_dataset(
         sources, splits = open_and_split_sources(config)
         manifest = Manifest.from_sources(sources, {"test": splits["test"]}, config.recipe)
         return Dataset(ChannelDataBuilder(sources, manifest).build(progress))
-    if len({description.dataset_fingerprint for description in descriptions}) > 1:
-        raise InputError("these runs have different datasets; specify common test data with --data")
+    if len(digests := {description.dataset_fingerprint for description in descriptions}) > 1:
+        raise InputError(
+            f"the runs have different datasets, {', '.join(sorted(digests))}; "
+            "specify common test data with --data"
+        )
     if dataset := open_stored_dataset(descriptions[0]):
         return dataset
     with add_error_context(
-        f"{runs[0].directory}: its dataset is missing and cannot be rebuilt (see --data)"
+        f"{runs[0].directory}: the dataset {descriptions[0].dataset_folder} is missing "
+        "and cannot be rebuilt (see --data)"
     ):
         return Dataset(
             create_builder(config, descriptions[0].dataset_fingerprint, target).build(progress)

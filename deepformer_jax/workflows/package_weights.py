@@ -24,7 +24,10 @@ def package_weights(
     description = run.read_description()
     data = description.config["data"]
     if data["path"] or not data["cohort"]["varied"]:
-        raise SystemExit("packaging requires data.cohort.varied and no data.path")
+        raise SystemExit(
+            f"data.cohort.varied is {data['cohort']['varied']} and data.path is {data['path']}; "
+            "packaging requires a varied cohort and no data.path"
+        )
     model, step = run.load_model(latest=latest)
     # Training fixes the grid size and the dynamic range; reconstruction uses the defaults.
     recipe = model.spec.recipe.model_copy(

@@ -199,7 +199,7 @@ def _check_weight_shapes(start: Model, spec: ModelSpec) -> None:
     expected = compute_variable_shapes(start.architecture, spec)
     if jax.tree.map(np.shape, expected) != jax.tree.map(np.shape, start.variables):
         raise InputError(
-            f"train.start_from: its weights are for {start.spec.channels} channels, "
+            f"train.start_from: the weights are for {start.spec.channels} channels, "
             f"and do not fit {spec.channels}"
         )
 
@@ -236,12 +236,14 @@ def _find_resume_point(
         for key, value in flatten_settings(config).items()
         if value != stored_settings[key] and key not in (*LOCAL_KEYS, "train.steps")
     ]
-    if (completed_steps := latest.step) > config.train.steps:
+    if latest.step > config.train.steps:
         changes.append(
-            f"it has trained for {completed_steps} steps, and train.steps is {config.train.steps}"
+            f"train.steps is {config.train.steps}, and the run has trained for {latest.step} steps"
         )
     if not changes and fingerprint != description.dataset_fingerprint:
-        changes = ["the data has changed"]
+        changes = [
+            f"the data has changed: digest {description.dataset_fingerprint} is now {fingerprint}"
+        ]
     if changes:
         raise InputError(
             f"{run.directory} contains a different run ({'; '.join(changes)}); "
