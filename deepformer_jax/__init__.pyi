@@ -1,96 +1,52 @@
-from ._utils.errors import InputError
-from .acquisition import Acquisition, Probe, Transmits
-from .acquisition.grid import Grid
-from .acquisition.subsampling import Subsampling
-from .core.beamformers.coherence import coherence_factor, short_lag_spatial_coherence
-from .core.beamformers.das import delay_and_sum, delay_multiply_and_sum
-from .core.beamformers.minimum_variance import minimum_variance
-from .core.beamformers.traits import declare_traits
-from .core.delays.delayed_channels import DelayedChannels
-from .core.doppler import estimate_doppler, filter_clutter_polynomial, filter_clutter_svd
-from .core.losses import ms_ssim
-from .core.metrics import (
-    compute_cnr,
-    compute_contrast_db,
-    compute_fwhm,
-    compute_gcnr,
-    compute_speckle_snr,
-)
-from .core.recipe import Recipe
-from .evaluation.comparison.resolution import measure_point_spread
-from .evaluation.comparison.result import Comparison
-from .formats import open_recording
-from .formats.recording import Recording
-from .imaging.adjustment import adjust
-from .imaging.autofocus.aberration import estimate_element_delays_s, remove_element_delays
-from .imaging.doppler import DopplerImage, DopplerImages, DopplerStream, doppler
-from .imaging.export import export_reconstructor
-from .imaging.image_formation import form_image, to_bmode
-from .imaging.output import save_images
-from .imaging.output.doppler import save_doppler
-from .imaging.pipeline import Image
-from .imaging.reconstructor import Reconstructor
-from .imaging.stream import Images, Stream, reconstruct
-from .models.architecture import Architecture
-from .models.loading import load_model
-from .models.weights import save_model
-from .workflows.comparison import compare
-from .workflows.config import load_config
-from .workflows.dataset_building import build_dataset
-from .workflows.evaluation import evaluate_runs
-from .workflows.training import train_model
-
-__all__ = [
-    "Acquisition",
-    "Architecture",
-    "Comparison",
-    "DelayedChannels",
-    "DopplerImage",
-    "DopplerImages",
-    "DopplerStream",
-    "Grid",
-    "Image",
-    "Images",
-    "InputError",
-    "Probe",
-    "Recipe",
-    "Reconstructor",
-    "Recording",
-    "Stream",
-    "Subsampling",
-    "Transmits",
-    "adjust",
-    "build_dataset",
-    "coherence_factor",
-    "compare",
-    "compute_cnr",
-    "compute_contrast_db",
-    "compute_fwhm",
-    "compute_gcnr",
-    "compute_speckle_snr",
-    "declare_traits",
-    "delay_and_sum",
-    "delay_multiply_and_sum",
-    "doppler",
-    "estimate_doppler",
-    "estimate_element_delays_s",
-    "evaluate_runs",
-    "export_reconstructor",
-    "filter_clutter_polynomial",
-    "filter_clutter_svd",
-    "form_image",
-    "load_config",
-    "load_model",
-    "measure_point_spread",
-    "minimum_variance",
-    "ms_ssim",
-    "open_recording",
-    "reconstruct",
-    "remove_element_delays",
-    "save_doppler",
-    "save_images",
-    "save_model",
-    "short_lag_spatial_coherence",
-    "to_bmode",
-    "train_model",
-]
+from ._utils.errors import InputError as InputError
+from .acquisition import Acquisition as Acquisition
+from .acquisition import Probe as Probe
+from .acquisition import Transmits as Transmits
+from .acquisition.grid import Grid as Grid
+from .acquisition.subsampling import Subsampling as Subsampling
+from .core.beamformers.coherence import coherence_factor as coherence_factor
+from .core.beamformers.coherence import short_lag_spatial_coherence as short_lag_spatial_coherence
+from .core.beamformers.das import delay_and_sum as delay_and_sum
+from .core.beamformers.das import delay_multiply_and_sum as delay_multiply_and_sum
+from .core.beamformers.minimum_variance import minimum_variance as minimum_variance
+from .core.beamformers.traits import declare_traits as declare_traits
+from .core.delays.delayed_channels import DelayedChannels as DelayedChannels
+from .core.doppler import estimate_doppler as estimate_doppler
+from .core.doppler import filter_clutter_polynomial as filter_clutter_polynomial
+from .core.doppler import filter_clutter_svd as filter_clutter_svd
+from .core.losses import ms_ssim as ms_ssim
+from .core.metrics import compute_cnr as compute_cnr
+from .core.metrics import compute_contrast_db as compute_contrast_db
+from .core.metrics import compute_fwhm as compute_fwhm
+from .core.metrics import compute_gcnr as compute_gcnr
+from .core.metrics import compute_speckle_snr as compute_speckle_snr
+from .core.recipe import Recipe as Recipe
+from .evaluation.comparison.resolution import measure_point_spread as measure_point_spread
+from .evaluation.comparison.result import Comparison as Comparison
+from .formats import open_recording as open_recording
+from .formats.recording import Recording as Recording
+from .imaging.adjustment import adjust as adjust
+from .imaging.autofocus.aberration import estimate_element_delays_s as estimate_element_delays_s
+from .imaging.autofocus.aberration import remove_element_delays as remove_element_delays
+from .imaging.doppler import DopplerImage as DopplerImage
+from .imaging.doppler import DopplerImages as DopplerImages
+from .imaging.doppler import DopplerStream as DopplerStream
+from .imaging.doppler import doppler as doppler
+from .imaging.export import export_reconstructor as export_reconstructor
+from .imaging.image_formation import form_image as form_image
+from .imaging.image_formation import to_bmode as to_bmode
+from .imaging.output import save_images as save_images
+from .imaging.output.doppler import save_doppler as save_doppler
+from .imaging.pipeline import Image as Image
+from .imaging.reconstructor import Reconstructor as Reconstructor
+from .imaging.stream import Images as Images
+from .imaging.stream import Stream as Stream
+from .imaging.stream import reconstruct as reconstruct
+from .models.architecture import Architecture as Architecture
+from .models.loading import load_model as load_model
+from .models.weights import save_model as save_model
+from .workflows.comparison import compare as compare
+from .workflows.config import load_config as load_config
+from .workflows.dataset_building import build_dataset as build_dataset
+from .workflows.evaluation import evaluate_runs as evaluate_runs
+from .workflows.training import train_model as train_model
