@@ -1,5 +1,6 @@
 """A trained network, with all that is needed to run it on a recording, or to refuse to."""
 
+import functools
 import shlex
 from dataclasses import dataclass
 
@@ -47,7 +48,7 @@ class Model(Method):
     excluded_options = ("apodization", "interpolate")
     is_learned = True
 
-    @property
+    @functools.cached_property
     def traits(self) -> Traits:
         """Its points are as narrow as its target's."""
         name = {"mv": "mv", "rdas": "rdas", "clean": "rdas"}.get(self.spec.recipe.target, "das")

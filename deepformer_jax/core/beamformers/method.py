@@ -34,11 +34,8 @@ class Method(abc.ABC):
     """Whether `delay_and_sum_batch` gives its image."""
     is_learned: ClassVar[bool] = False
     """If so, its input is scaled by the reference level, and it depends on the line spacing."""
-
-    @property
-    @abc.abstractmethod
-    def traits(self) -> Traits:
-        """As declared."""
+    traits: Traits
+    """As declared."""
 
     @abc.abstractmethod
     def form_image(
@@ -75,11 +72,7 @@ class FunctionMethod(Method):
 
     def __init__(self, beamformer: Beamformer, traits: Traits | None = None) -> None:
         self._beamformer = beamformer
-        self._traits = traits or getattr(beamformer, "traits", Traits())
-
-    @property
-    def traits(self) -> Traits:
-        return self._traits
+        self.traits = traits or getattr(beamformer, "traits", Traits())
 
     def form_image(
         self, plan: Plan, data: ChannelData, reference: Level, executor: Executor
