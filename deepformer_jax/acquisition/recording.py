@@ -1,7 +1,6 @@
 """An acquisition and its frames."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -119,13 +118,6 @@ class Recording:
         return dataclasses.replace(
             self, acquisition=acquisition, read_frame=lambda frame: self.read_frame(frame)[index]
         )
-
-
-def cache_single_frame(recording: Recording) -> Recording:
-    """A recording's only frame serves both the reference level and the image, so keep it."""
-    if len(recording) != 1:
-        return recording
-    return dataclasses.replace(recording, read_frame=functools.cache(recording.read_frame))
 
 
 def _convert_to_indices(axis: str, selection: Any, count: int) -> np.ndarray:

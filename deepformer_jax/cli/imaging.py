@@ -1,10 +1,7 @@
 """The commands that describe, reconstruct and simulate recordings."""
 
-import contextlib
 import json as json_module
 import sys
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -71,9 +68,9 @@ class ImagingOptions:
     config: str | None = None
     overrides: Overrides = ()
 
-    def open_recording(self, file: Path, opened: Future[Any] | None = None) -> Any:
+    def open_recording(self, file: Path) -> Any:
         recording = api.adjust(
-            opened.result() if opened else api.open_recording(file, self.part),
+            api.open_recording(file, self.part),
             sound_speed_m_s=self.sound_speed,
             time_offset_s=self.time_offset,
             pass_band_hz=self.pass_band,
@@ -132,18 +129,15 @@ def reconstruct(
         fps: The playback rate, in frames per second.
     """
     from deepformer_jax.formats import is_collection
+    from deepformer_jax.imaging.output import check_destination
     from deepformer_jax.imaging.output.directories import derive_output_paths
 
     imaging_options = imaging_options or ImagingOptions()
-    with _create_reader_pool() as pool:  # a file is decompressed while JAX is being imported
-        opened = pool.submit(_prefetch_file, file, imaging_options.part) if file.is_file() else None
-        from deepformer_jax.imaging.output import check_destination
-
-        options = imaging_options.create_api_options(model)
+    options = imaging_options.create_api_options(model)
 
     def reconstruct_file(source: Path, destination: Path, progress: Progress) -> None:
         check_destination(destination, [source])
-        recording = imaging_options.open_recording(source, opened)
+        recording = imaging_options.open_recording(source)
         stream = api.Stream(recording, progress=progress, **options)
         api.save_images(stream, destination, frames_per_s=fps)
         print(f"Wrote {destination}")
@@ -165,28 +159,6 @@ def reconstruct(
                 failure_count += 1
     if failure_count:
         sys.exit(f"{failure_count} of the {len(jobs)} recordings failed")
-
-
-@contextlib.contextmanager
-def _create_reader_pool() -> Iterator[ThreadPoolExecutor]:
-    """h5py releases the GIL in every call, and by default would wait 5 ms to get it back."""
-    interval_s = sys.getswitchinterval()
-    sys.setswitchinterval(5e-5)
-    try:
-        with ThreadPoolExecutor(1) as pool:
-            yield pool
-    finally:
-        sys.setswitchinterval(interval_s)
-
-
-def _prefetch_file(file: Path, part: str | None) -> Any:
-    """Open a recording, and read its frame if it has only one."""
-    from deepformer_jax.acquisition.recording import cache_single_frame
-
-    recording = cache_single_frame(api.open_recording(file, part))
-    if len(recording) == 1:
-        recording.read_frame(0)
-    return recording
 
 
 def inspect(file: Path, /, *, part: str | None = None, json: bool = False) -> None:

@@ -1,7 +1,8 @@
 """From a whole recording to its images: as a stream, or all at once."""
 
+import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack
 
@@ -12,7 +13,6 @@ from deepformer_jax._utils.errors import require_type
 from deepformer_jax._utils.progress import Progress, ignore_progress
 from deepformer_jax.acquisition import Acquisition, Recording
 from deepformer_jax.acquisition.grid import Grid, PixelGrid
-from deepformer_jax.acquisition.recording import cache_single_frame
 from deepformer_jax.imaging.options import Keywords, expand_options
 from deepformer_jax.imaging.pipeline import Image
 from deepformer_jax.imaging.reconstructor import Reconstructor
@@ -38,7 +38,8 @@ class Stream:
     ) -> None:
         require_type("recording", recording, Recording)
         require_type("progress", progress, Callable)
-        recording = cache_single_frame(recording)
+        if len(recording) == 1:  # that frame serves both the reference level and the image
+            recording = replace(recording, read_frame=functools.cache(recording.read_frame))
         self._recording, self._progress = recording, progress
         self._reconstructor = Reconstructor(recording, **options)
         self.grid, self.acquisition = self._reconstructor.grid, recording.acquisition
