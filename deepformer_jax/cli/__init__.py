@@ -23,9 +23,15 @@ app = cyclopts.App(
     default_parameter=cyclopts.Parameter(negative=()),
     result_action="return_none",
 )
-for module in (imaging, comparison, doppler, learning, deployment):
-    for command in module.COMMANDS:
-        app.command(command)
+app.command(imaging.inspect)
+app.command(imaging.reconstruct)
+app.command(imaging.simulate)
+app.command(comparison.compare)
+app.command(doppler.doppler)
+app.command(learning.train)
+app.command(learning.evaluate)
+app.command(learning.build_dataset)
+app.command(deployment.export)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -64,6 +64,3 @@ def compare(
         )
     for path in comparison.save(out):
         print(f"Wrote {path}")
-
-
-COMMANDS = (compare,)

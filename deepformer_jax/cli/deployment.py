@@ -52,6 +52,3 @@ def export(
             **imaging_options.create_api_options(model),
         )
     print(f"Wrote {out}")
-
-
-COMMANDS = (export,)

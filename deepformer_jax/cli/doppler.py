@@ -78,6 +78,3 @@ def doppler(
             frames_per_s=fps,
         )
     print(f"Wrote {out}")
-
-
-COMMANDS = (doppler,)

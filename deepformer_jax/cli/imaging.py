@@ -214,6 +214,3 @@ def simulate(
     with show_progress_bars() as progress:
         write_uff(recording, out, progress)
     print(f"Wrote {out}")
-
-
-COMMANDS = (inspect, reconstruct, simulate)

@@ -135,6 +135,3 @@ def evaluate(
     rich.print(table)
     print(f"Tested on {metrics['tested_on']}. The data is {metrics['data']}.")
     print(f"Report: {get_report_directory(runs, out) / 'report.html'}")
-
-
-COMMANDS = (train, evaluate, build_dataset)
