@@ -6,31 +6,21 @@ import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Protocol
 
 import numpy as np
 import scipy
 
 from deepformer_jax._utils.errors import InputError
 from deepformer_jax._utils.files import OUTPUT_MARKER
-from deepformer_jax.acquisition import Acquisition
-from deepformer_jax.acquisition.grid import Grid, PixelGrid
+from deepformer_jax.imaging.doppler import DopplerImages, DopplerStream
 from deepformer_jax.imaging.output import uff
+from deepformer_jax.imaging.stream import Images, Stream
 
 MAX_MATLAB_PIXELS = 2**28 - 2**10
 """Its version 5 files hold 2 GiB in a variable."""
 MATLAB_HEADER_TEXT = (b"MATLAB 5.0 MAT-file, " + OUTPUT_MARKER).ljust(116)
 
-
-class ImageSequence(Protocol):
-    """Yields a named tuple of (depth, line) arrays for each frame."""
-
-    @property
-    def grid(self) -> Grid | PixelGrid: ...
-    @property
-    def acquisition(self) -> Acquisition: ...
-    def __len__(self) -> int: ...
-    def __iter__(self) -> Iterator[Any]: ...
+ImageSequence = Images | Stream | DopplerImages | DopplerStream
 
 
 def write_npz(images: ImageSequence, path: Path, **scalars: float) -> None:
