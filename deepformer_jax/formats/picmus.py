@@ -14,6 +14,7 @@ from deepformer_jax.formats.iq.conversion import (
     convert_complex_recording,
     describe_override_file,
 )
+from deepformer_jax.formats.parts import Part
 
 GROUP = "US/US_DATASET0000"
 CENTER_HZ = 5.208e6
@@ -24,7 +25,7 @@ def matches_format(file: h5py.File) -> bool:
     return hdf5.has_member(file, GROUP)
 
 
-def read(path: Path, file: h5py.File, keys: IqKeys) -> Recording:
+def read(path: Path, file: h5py.File, keys: IqKeys) -> list[Part]:
     group = hdf5.get_group(file, GROUP)
     if "angles" not in group and "scan" in group:
         raise InputError(common.IMAGE_MESSAGE)
@@ -79,13 +80,13 @@ def read(path: Path, file: h5py.File, keys: IqKeys) -> Recording:
     inferred = ("centre frequency",) * (not stated_hz)
     recording = Recording(str(path), acquisition, 1, read_frame, dtype, (path,), inferred)
     if not is_iq:
-        return recording
+        return [Part("", recording)]
 
     def read_transmit(frame: int, transmit: int) -> np.ndarray:
         index = transmit if real.ndim == 3 else ()
         return real[index] + np.complex64(1j) * imaginary[index]
 
-    return convert_complex_recording(
+    recording = convert_complex_recording(
         recording,
         keys,
         keys_location=describe_override_file(path),
@@ -93,3 +94,4 @@ def read(path: Path, file: h5py.File, keys: IqKeys) -> Recording:
         carrier_start_s=start_s,  # As in UFF, the carrier's phase counts from time zero.
         read_transmit=read_transmit,
     )
+    return [Part("", recording)]

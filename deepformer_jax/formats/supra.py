@@ -28,6 +28,7 @@ from deepformer_jax.acquisition import (
     check_frame_size,
 )
 from deepformer_jax.formats import common
+from deepformer_jax.formats.parts import Part
 
 METADATA_SUFFIXES = (".mock", ".json")
 SUFFIXES = (*METADATA_SUFFIXES, ".raw", ".xz")
@@ -66,7 +67,7 @@ def is_metadata(path: Path) -> bool:
     return suffix == ".mock" or (suffix == ".json" and bool(_find_sample_files(path)))
 
 
-def read(path: Path) -> Recording:
+def read(path: Path) -> list[Part]:
     """Read all sequences if `path` is a metadata file, or one if it is a sample file."""
     is_metadata_file = path.suffix.lower() in METADATA_SUFFIXES
     metadata_file = path if is_metadata_file else _find_metadata_file(path)
@@ -96,7 +97,14 @@ def read(path: Path) -> Recording:
     acquisition = _create_acquisition(metadata, center_hz)
     files = (metadata_file, *sample_files)
     inferred = ("centre frequency", "focus", "transmit aperture")
-    return Recording(str(path), acquisition, len(frames), read_frame, SAMPLE_DTYPE, files, inferred)
+    return [
+        Part(
+            "",
+            Recording(
+                str(path), acquisition, len(frames), read_frame, SAMPLE_DTYPE, files, inferred
+            ),
+        )
+    ]
 
 
 def _find_sample_files(metadata_file: Path) -> list[Path]:

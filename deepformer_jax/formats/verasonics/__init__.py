@@ -43,7 +43,12 @@ def matches_format(workspace: Group) -> bool:
     return "Receive" in workspace.members and "Trans" in workspace.members
 
 
-def read(path: Path, workspace: Group) -> list[Part]:
+def read(path: Path) -> list[Part]:
+    with containers.open_tree(path) as workspace:
+        return _read_workspace(path, workspace)
+
+
+def _read_workspace(path: Path, workspace: Group) -> list[Part]:
     if "RcvData" not in workspace.members and any(
         name in workspace.members for name in IMAGE_NAMES
     ):
