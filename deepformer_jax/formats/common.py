@@ -2,8 +2,10 @@
 
 import contextlib
 import lzma
+import re
 import struct
 import tokenize
+import traceback
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -19,8 +21,8 @@ SOUND_SPEED_M_S = 1540.0
 TRANSMIT_F_NUMBER = 2.0
 """The default transmit f-number. Like the sound speed, it applies if a file states none."""
 MAX_FRAMES = 2**22
-IMAGE_MESSAGE = "it holds a beamformed image, not channel data"
-PASSIVE_MESSAGE = "its acquisitions receive without a transmit"
+IMAGE_MESSAGE = "the file holds a beamformed image, not channel data"
+PASSIVE_MESSAGE = "the acquisitions receive without a transmit"
 DAMAGED_FILE_ERRORS = (
     OSError,
     EOFError,
@@ -29,11 +31,12 @@ DAMAGED_FILE_ERRORS = (
     tokenize.TokenError,
     zipfile.BadZipFile,
     zlib.error,
-    SyntaxError,
-    ArithmeticError,
-    LookupError,
-    RuntimeError,
-    ValueError,
+    UnicodeDecodeError,
+)
+PARSER_ERRORS = (SyntaxError, ArithmeticError, LookupError, RuntimeError, ValueError)
+"""These mean damage if a parser of the file's bytes raises them, and a bug anywhere else."""
+PARSER_MODULES = re.compile(
+    r"(h5py|json|zipfile|deepformer_jax\.formats\.containers\.(hdf5|matlab|numpy_files))"
 )
 
 
@@ -47,13 +50,22 @@ def translate_read_errors(path: Path) -> Iterator[None]:
         except InputError as error:
             raise InputError(_format_single_line(error)) from error
         except (FileNotFoundError, PermissionError) as error:
-            raise InputError(f"it cannot be read ({_format_single_line(error)})") from error
+            raise InputError(f"the file cannot be read ({_format_single_line(error)})") from error
         except MemoryError as error:
-            raise InputError("it is damaged, or too large for this machine's memory") from error
-        except DAMAGED_FILE_ERRORS as error:
             raise InputError(
-                f"it is damaged or incomplete ({_format_single_line(error)})"
+                "the file is damaged, or too large for this machine's memory"
             ) from error
+        except (*DAMAGED_FILE_ERRORS, *PARSER_ERRORS) as error:
+            if not (isinstance(error, DAMAGED_FILE_ERRORS) or _is_from_parser(error)):
+                raise
+            raise InputError(
+                f"the file is damaged or incomplete ({_format_single_line(error)})"
+            ) from error
+
+
+def _is_from_parser(error: Exception) -> bool:
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(PARSER_MODULES.match(frame.f_globals.get("__name__", "")) for frame, _ in frames)
 
 
 def _format_single_line(error: Exception) -> str:
@@ -74,15 +86,19 @@ def check_recording(recording: Recording) -> None:
     acquisition = recording.acquisition
     if not 0 < recording.n_frames <= MAX_FRAMES:
         count = max(recording.n_frames, 0) or "no"
-        raise InputError(f"it holds {count} frames, and there must be 1 to {MAX_FRAMES}")
+        raise InputError(f"the file holds {count} frames, and there must be 1 to {MAX_FRAMES}")
     if acquisition.is_iq:
         check_frequency("modulation frequency", abs(acquisition.modulation_frequency_hz))
 
 
 def create_centered_probe(positions_m: Float[np.ndarray, "..."]) -> tuple[Probe, float]:
     """Return the probe with these element positions, and the x offset subtracted to centre it."""
-    if positions_m.shape[1:] != (3,) or not np.isfinite(positions_m).all():
-        raise InputError("its element positions are not a finite x, y and z for each element")
+    if positions_m.shape[1:] != (3,) or len(positions_m) < 2 or not np.isfinite(positions_m).all():
+        raise InputError(
+            f"the element positions have shape {positions_m.shape} and "
+            f"{np.count_nonzero(~np.isfinite(positions_m))} values that are not finite; "
+            "expected an x, y and z for each of two or more elements"
+        )
     x_m, y_m, z_m = positions_m.T.astype(np.float64)
     center_m, tolerance_m = float(x_m.min() + x_m.max()) / 2, 1e-4 * np.ptp(x_m)
     x_m = x_m - center_m
@@ -94,12 +110,17 @@ def create_centered_probe(positions_m: Float[np.ndarray, "..."]) -> tuple[Probe,
         radius_m = np.sqrt(intercept + center_z_m**2)
         apex_z_m = center_z_m + radius_m
     if np.ptp(y_m) > tolerance_m:
-        raise InputError("its elements differ in y, as a matrix probe's do; only one row is imaged")
+        raise InputError(
+            f"the elements span {np.ptp(y_m):.3g} m in y, as a matrix probe's do; expected one row"
+        )
     if np.abs(x_m).max() < radius_m:
         probe = Probe(x_m, float(radius_m), round(float(apex_z_m), 9))
         if np.abs(probe.compute_z_m(x_m) - z_m).max() <= 5 * tolerance_m:
             return probe, center_m
-    raise InputError("its elements lie neither along the x axis nor on a convex arc in x and z")
+    raise InputError(
+        f"the elements span {np.ptp(z_m):.3g} m in z, and lie neither along the x axis nor on a "
+        "convex arc"
+    )
 
 
 def estimate_aperture_m(probe: Probe, focus_m: Values) -> Values:

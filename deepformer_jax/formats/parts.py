@@ -54,7 +54,7 @@ def find_part(parts: Sequence[Part], selection: int | str | None) -> Part:
     by_key = {str(index): part for index, part in enumerate(parts)}
     by_key |= {part.name: part for part in parts if part.name}
     if str(selection) not in by_key:
-        raise InputError(f"it has no part {selection!r}; its parts are {format_part_list(parts)}")
+        raise InputError(f"there is no part {selection!r}; the parts are {format_part_list(parts)}")
     return by_key[str(selection)]
 
 

@@ -30,16 +30,16 @@ def read(path: Path, file: h5py.File, keys: IqKeys) -> list[Part]:
     if "angles" not in group and "scan" in group:
         raise InputError(common.IMAGE_MESSAGE)
     if "data" not in group:
-        raise InputError("it describes a PICMUS scan or phantom, and holds no channel data")
-    real, imaginary = (hdf5.get_sample_dataset(group, f"data/{part}") for part in ("real", "imag"))
+        raise InputError("the file describes a PICMUS scan or phantom, and holds no channel data")
+    real, imaginary = (hdf5.get_sample_dataset(group, f"data/{name}") for name in ("real", "imag"))
     probe, center_m = common.create_centered_probe(hdf5.read_array(group, "probe_geometry").T)
     angle_rad = hdf5.read_array(group, "angles").ravel()
     # MATLAB drops the axis of a single angle.
     shape = (1, *real.shape) if real.ndim == 2 else real.shape
     if shape[:-1] != (len(angle_rad), len(probe.element_x_m)) or imaginary.shape != real.shape:
         raise InputError(
-            f"its data's parts have shapes {real.shape} and {imaginary.shape}, but it describes "
-            f"{len(angle_rad)} angles and {len(probe.element_x_m)} elements"
+            f"data/real and data/imag have shapes {real.shape} and {imaginary.shape}, but the "
+            f"file describes {len(angle_rad)} angles and {len(probe.element_x_m)} elements"
         )
     check_frame_size(shape)
 
@@ -47,7 +47,9 @@ def read(path: Path, file: h5py.File, keys: IqKeys) -> list[Part]:
     stated_hz = hdf5.read_number(group, "modulation_frequency", 0.0)
     sampling_hz = hdf5.read_number(group, "sampling_frequency")
     sound_speed_m_s = hdf5.read_number(group, "sound_speed")
-    start_s = hdf5.read_array(group, "initial_time").ravel() + np.zeros_like(angle_rad)
+    start_s = hdf5.read_array(group, "initial_time").ravel()
+    if len(start_s) not in (1, len(angle_rad)):
+        raise InputError(f"initial_time has {len(start_s)} values for {len(angle_rad)} angles")
     dtype = np.dtype(np.complex64 if is_iq else np.float32)
 
     def read_frame(index: int) -> np.ndarray:
@@ -60,14 +62,13 @@ def read(path: Path, file: h5py.File, keys: IqKeys) -> list[Part]:
     center_hz = stated_hz or CENTER_HZ
     if not (stated_hz or is_iq or np.isclose(sampling_hz, 4 * CENTER_HZ)):
         center_hz = common.estimate_center_frequency_hz(read_frame, shape, sampling_hz)
-    ones = np.ones_like(angle_rad)
     acquisition = Acquisition(
         probe=probe,
         transmits=Transmits(
-            origin_x_m=-center_m * ones,
+            origin_x_m=-center_m,
             angle_rad=angle_rad,
-            focus_m=np.inf * ones,
-            aperture_m=probe.width_m * ones,
+            focus_m=np.inf,
+            aperture_m=probe.width_m,
             first_sample_s=start_s,
         ),
         channel_element=np.tile(np.arange(shape[1]), (shape[0], 1)),

@@ -71,15 +71,15 @@ def read(path: Path) -> list[Part]:
     """Read all sequences if `path` is a metadata file, or one if it is a sample file."""
     is_metadata_file = path.suffix.lower() in METADATA_SUFFIXES
     metadata_file = path if is_metadata_file else _find_metadata_file(path)
-    if metadata_file.stat().st_size > MAX_METADATA_BYTES:
-        raise InputError(f"its metadata is larger than the limit of {MAX_METADATA_BYTES} bytes")
+    if (size := metadata_file.stat().st_size) > MAX_METADATA_BYTES:
+        raise InputError(f"the metadata has {size} bytes; the limit is {MAX_METADATA_BYTES}")
     text = metadata_file.read_text(encoding="utf-8-sig").strip()
     # SUPRA can write JSON under either suffix.
     metadata = _parse_json(text) if text.startswith("{") else _parse_text(text)
     check_frame_size(metadata.shape)
     sample_files = _find_sample_files(path) if is_metadata_file else [path]
     if not sample_files:
-        raise InputError(f"its samples are missing: expected {path.stem}_0.raw in its directory")
+        raise InputError(f"the samples are missing: expected {path.stem}_0.raw beside this file")
     frame_bytes = math.prod(metadata.shape) * SAMPLE_DTYPE.itemsize
     frames = [
         (file, offset) for file in sample_files for offset in _list_frame_offsets(file, frame_bytes)
@@ -124,7 +124,7 @@ def _find_metadata_file(samples_file: Path) -> Path:
     metadata_files = _list_metadata_files(samples_file)
     stem = _resolve_metadata_stem(name, metadata_files)
     if stem not in metadata_files:
-        raise InputError(f"its metadata is missing: expected {stem}.mock or .json in its directory")
+        raise InputError(f"the metadata is missing: expected {stem}.mock or .json beside this file")
     return metadata_files[stem]
 
 
@@ -168,14 +168,16 @@ def _list_frame_offsets(file: Path, frame_bytes: int) -> range:
 def _parse_text(text: str) -> _Metadata:
     tokens = text.split()
     if tokens[:1] != ["rawDataMockMetadata"]:
-        raise InputError("it is neither SUPRA's text metadata nor its JSON")
-    header, body = np.split(np.array(tokens[3:], dtype=np.float64), [12])
+        raise InputError(f"the file starts with {text[:20]!r}; expected SUPRA's text or JSON")
+    header, body = np.split(_parse_numbers(tokens[3:]), [12])
+    if len(header) < 12 or not all(0 <= count < 2**31 for count in header[[*range(8), 10]]):
+        raise InputError(f"the header is {header.tolist()}; expected 12 numbers, with valid counts")
     n_elements, _, _, n_channels, n_samples, n_transmits, lines_x, lines_y = map(int, header[:8])
     _, sampling_hz, n_depths, sound_speed_mm_s = header[8:].tolist()
     n_line_values = 36 * lines_x * lines_y
     expected_count = n_line_values + int(n_depths) + 2 * n_elements
-    if len(body) != expected_count:
-        raise InputError(f"its header declares {expected_count} numbers, but {len(body)} follow")
+    if len(body) != expected_count or not n_line_values * n_elements:
+        raise InputError(f"the header declares {expected_count} numbers, but {len(body)} follow")
     lines = body[:n_line_values].reshape(-1, 36)
     return _Metadata(
         shape=(n_transmits, n_channels, n_samples),
@@ -188,8 +190,15 @@ def _parse_text(text: str) -> _Metadata:
     )
 
 
+def _parse_numbers(tokens: Any) -> np.ndarray:
+    try:
+        return np.array(tokens, np.float64)
+    except ValueError as error:
+        raise InputError(f"the metadata is damaged ({error!s:.80})") from error
+
+
 def _parse_json(text: str) -> _Metadata:
-    document = json.loads(text)
+    document = json.loads(text, parse_int=lambda text: int(text) if len(text) < 19 else float(text))
     lines = _get_json_value(document, "rxScanlines", list)
     elements = _get_json_value(document, "rxElementPosition", list)
     transmit_parameters = [
@@ -197,6 +206,10 @@ def _parse_json(text: str) -> _Metadata:
         for line in lines
         for entry in _get_json_value(line, "txParameters", list)
     ]
+    if not lines or len(transmit_parameters) != 4 * len(lines):
+        raise InputError(
+            f"{len(lines)} lines have {len(transmit_parameters)} txParameters; expected 4 each"
+        )
     return _Metadata(
         shape=tuple(_get_json_value(document, key, int) for key in SHAPE_KEYS),
         sampling_frequency_hz=_get_json_number(document, "samplingFrequency"),
@@ -226,13 +239,13 @@ def _get_json_value(node: Any, dotted_key: str, *types: type) -> Any:
 def _get_json_number(node: Any, dotted_key: str) -> float:
     """Return the number at `dotted_key`. JSON has no NaN, so null is read as NaN."""
     value = _get_json_value(node, dotted_key, float, int, bool, str, type(None))
-    return math.nan if value is None else float(value)
+    return math.nan if value is None else _parse_numbers(value).item()
 
 
 def _create_acquisition(metadata: _Metadata, center_hz: float) -> Acquisition:
     n_transmits, n_channels, n_samples = metadata.shape
     probe, center_m = common.create_centered_probe(
-        np.pad(metadata.element_xy_mm * MM, ((0, 0), (0, 1)))
+        np.pad(metadata.element_xy_mm.reshape(-1, 2) * MM, ((0, 0), (0, 1)))
     )
     sound_speed_m_s = metadata.sound_speed_mm_s * MM
 
@@ -242,11 +255,13 @@ def _create_acquisition(metadata: _Metadata, center_hz: float) -> Acquisition:
         transmit_parameters[:, 2] == np.arange(n_transmits)[:, None], transmit_parameters[:, 4], 0
     )
     if not weights.any(axis=1).all():
-        raise InputError("a transmit has zero weight on every receive line")
+        raise InputError(f"transmit {weights.any(axis=1).argmin()} has zero weight on every line")
     entry_indices = weights.argmax(axis=1)
     first, last, _, delay_s, _ = transmit_parameters[entry_indices].T
-    if np.abs(metadata.line_direction_x).max() > 1e-3:
-        raise InputError("steered SUPRA scan lines are not supported")
+    if (steering := np.abs(metadata.line_direction_x).max()) > 1e-3:
+        raise InputError(
+            f"a line's direction has x = {steering:.3g}; steered lines are unsupported"
+        )
     origin_x_m = metadata.line_x_mm[entry_indices // 4] * MM - center_m
     aperture_m, focus_m, weights = _fit_beam(probe, origin_x_m, delay_s * sound_speed_m_s)
 
@@ -280,7 +295,9 @@ def _fit_beam(
     larger at the ends of the array, where the aperture shifts inward, which determines both.
     """
     if not lead_m.min() > 0:
-        raise InputError("its transmits are unfocused, which is not supported")
+        raise InputError(
+            f"an initialDelay is {lead_m.min():g}; unfocused transmits are unsupported"
+        )
     last = len(probe.element_x_m) - 1
     span = np.arange(1, last + 1)[:, None]
     origin = (origin_x_m - probe.element_x_m.min()) / probe.pitch_m

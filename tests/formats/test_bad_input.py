@@ -54,7 +54,18 @@ def test_truncated_and_empty_files_are_rejected(tmp_path, capture_inspect_error)
                 "truncated|incomplete", capture_inspect_error(path).rpartition(path.name)[2]
             )
         path.write_bytes(b"")
-        assert capture_inspect_error(path).endswith("it is empty")
+        assert capture_inspect_error(path).endswith("the file is empty")
+
+
+@pytest.mark.parametrize("error_type", [ValueError, KeyError, ZeroDivisionError])
+def test_bug_in_a_reader_is_not_reported_as_damage(tmp_path, monkeypatch, error_type):
+    def raise_error(*arguments):
+        raise error_type("bug")
+
+    monkeypatch.setattr("deepformer_jax.formats.zea.split_sequence", raise_error)
+    with pytest.raises(error_type) as caught:
+        open_recording(write_zea(tmp_path / "a.h5"))
+    assert not isinstance(caught.value, InputError)
 
 
 def test_missing_sidecar_is_named(tmp_path):

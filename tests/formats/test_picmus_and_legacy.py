@@ -64,6 +64,7 @@ def test_legacy_layout_matches_zea_reader(tmp_path, zea):
     ("field", "value", "message"),
     [
         ("angles", [-11.5, 0, 8.6], "were degrees meant"),
+        ("initial_time", [0.0, 0.0], "initial_time has 2 values"),
         ("angles", [0.0, 0.1], "describes 2 angles"),
         ("modulation_frequency", [5.0], "5 Hz.*must be SI"),
         ("data/real", np.full((3, 32, 512), np.nan), "frame 0 has NaN"),

@@ -220,7 +220,7 @@ def test_verasonics_buffers_samplings_and_unlike_frames_become_parts(tmp_path):
     assert summarize_parts(save_variables(tmp_path / "a.mat", variables)) == {
         "buffer-1-NS200BW": (2, 2),
         "buffer-1-BS100BW": (2, 1),
-        "buffer-1-passive": "its acquisitions receive without a transmit",
+        "buffer-1-passive": "the acquisitions receive without a transmit",
         "buffer-2-frames-1": (1, 4),
         "buffer-2-frames-2": (4, 1),
     }
@@ -251,7 +251,7 @@ def test_parts_are_listed_selected_and_never_dropped_silently(tmp_path, capsys, 
     description = json.loads(capsys.readouterr().out)
     assert description["n_transmits"] == 3
     assert [part["name"] for part in description["parts"]] == ["lines", "planes", "push"]
-    for part, message in ((3, "no part '3'; its parts are 0 (lines)"), ("push", "transmit_only")):
+    for part, message in ((3, "no part '3'; the parts are 0 (lines)"), ("push", "transmit_only")):
         error = capture_error(
             capsys, "reconstruct", path, "--part", part, "--out", path.parent / "a.png"
         )

@@ -136,6 +136,9 @@ def test_missing_events_imply_sequential_transmits(tmp_path):
     ("corrupt", "message"),
     [
         (lambda variables: variables.pop("TW"), "saved without TW"),
+        (lambda variables: variables["TW"].update(Parameters=5), "Parameters has 1 values"),
+        (lambda variables: variables["Receive"][0].update(quadDecim=0), "quadDecim is 0"),
+        (lambda variables: variables["Receive"][0].update(bufnum=np.nan), "bufnum is nan"),
         (lambda variables: variables["TX"][0].update(waveform=[1, 2] * 16), "between elements"),
         (lambda variables: variables.update(ImgData=variables.pop("RcvData")), "beamformed image"),
         (

@@ -150,7 +150,7 @@ def test_directory_batch_skips_unrelated_and_corrupt_files(loop, tmp_path, capsy
     for _ in range(2):
         with pytest.raises(SystemExit, match="1 of the 4"):
             run_command(*command, tmp_path / "out")
-    assert "cut.uff: it is damaged" in capsys.readouterr().err
+    assert "cut.uff: the file is damaged" in capsys.readouterr().err
     made = {path.relative_to(tmp_path / "out").as_posix() for path in tmp_path.glob("out/**/*.uff")}
     assert made == {"Zoë 1/a b.uff", "twin.uff.uff", "twin.h5.uff"}
     with pytest.raises(SystemExit, match="of the 4"):

@@ -82,6 +82,11 @@ class Group:
             return default
         return convert_to_number(name, self.read_numbers(name))
 
+    def read_integer(self, name: str, default: int | None = None) -> int:
+        if not (value := float(self.read_number(name, default))).is_integer():
+            raise InputError(f"{name} is {value:g}; expected an integer")
+        return int(value)
+
     def find_arrays(self, limit: int) -> dict[str, Array]:
         """Return the arrays among the first `limit` nodes, in breadth-first order."""
         nodes = itertools.islice(self._iterate_breadth_first(), limit)

@@ -58,7 +58,7 @@ def decode_transmits(recording: Recording) -> Recording:
     """Return the single-element transmits that best explain the coded ones."""
     coded, rate_hz = recording.acquisition, recording.acquisition.sampling_frequency_hz
     if np.ptp(coded.channel_element, axis=0).any():
-        raise InputError("its coded transmits differ in receive channels, and cannot be decoded")
+        raise InputError(f"the {len(coded.transmits)} coded transmits differ in receive channels")
     weights = compute_element_weights(coded)
     elements = np.flatnonzero(weights.any(axis=0))
     weights = weights[:, elements] / np.abs(weights).max()

@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 from jaxtyping import Bool, Float
 
-from deepformer_jax._utils.errors import InputError
+from deepformer_jax._utils.errors import InputError, require_between
 from deepformer_jax.acquisition import Probe, Transmits
 from deepformer_jax.acquisition.firing import IDEAL_TOLERANCE, IdealWaves, compute_element_paths_m
 from deepformer_jax.acquisition.transmits import PerElement, PerTransmit
@@ -40,11 +40,12 @@ def create_transmits(
         wavelength_m: Of the pulse.
         sound_speed_m_s: Of the medium.
     """
+    require_between("sound speed", sound_speed_m_s, 200, 20_000, "m/s")
     mask = weights != 0
     if not mask.any(axis=1).all():
-        raise InputError("a transmit has no active element")
+        raise InputError(f"transmit {mask.any(axis=1).argmin()} has no active element")
     if not np.isfinite(delays_m := np.where(mask, delays_m, 0)).all():
-        raise InputError("an active element's transmit delay is not finite")
+        raise InputError(f"an active element's transmit delay is not finite ({delays_m.sum()})")
 
     def measure_errors(waves: IdealWaves) -> PerTransmit:
         errors_m = np.std(delays_m - compute_element_paths_m(probe, waves), axis=1, where=mask)

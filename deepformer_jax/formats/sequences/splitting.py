@@ -48,7 +48,7 @@ def split_sequence(
     pulse_hz = pulse_hz or center_hz
     if center_hz > HARMONIC_RATIOS[1] * pulse_hz:
         logger.warning(
-            "%s: its demodulation frequency, %g Hz, is far above its pulse's, %g Hz; "
+            "%s: the demodulation frequency, %g Hz, is far above the pulse's, %g Hz; "
             "--pass-band chooses the frequencies to image",
             *(recording.name, center_hz, pulse_hz),
         )

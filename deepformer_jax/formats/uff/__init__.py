@@ -64,33 +64,34 @@ def _read_channel_data(path: Path, file: h5py.File, name: str, keys: IqKeys) -> 
     dataset_names = _list_sample_datasets(group)
     stored, *imaginary = (hdf5.get_sample_dataset(file, name) for name in dataset_names)
     shape = stored.shape
-    probe, center_m = common.create_centered_probe(hdf5.read_array(group, "probe/geometry")[:3].T)
+    geometry = np.atleast_1d(hdf5.read_array(group, "probe/geometry"))
+    probe, center_m = common.create_centered_probe(geometry[:3].T)
     sound_speed_m_s = hdf5.read_number(group, "sound_speed")
     transmits = read_transmits(group, probe, center_m, sound_speed_m_s)
 
     # MATLAB drops the frame and wave axes when their length is 1.
-    if any(part.shape != shape for part in imaginary):
-        raise InputError("the real and imaginary parts of its data differ in shape")
+    if imaginary and imaginary[0].shape != shape:
+        raise InputError(f"data/real has shape {shape}, and data/imag {imaginary[0].shape}")
     if not 2 <= len(shape) <= 4:
-        raise InputError(f"its data has shape {shape}, not (frame, wave, channel, sample)")
+        raise InputError(f"data has shape {shape}, not (frame, wave, channel, sample)")
     has_frames = len(shape) == 4 or (len(shape) == 3 and len(transmits) == 1)
     n_waves = int(np.prod(shape[int(has_frames) : -2]))
     n_channels, n_samples = shape[-2:]
     if (n_waves, n_channels) != (len(transmits), len(probe.element_x_m)):
         raise InputError(
-            f"its data has {n_waves} waves and {n_channels} channels, but it describes "
+            f"data has {n_waves} waves and {n_channels} channels, but the file describes "
             f"{len(transmits)} waves and {len(probe.element_x_m)} elements"
         )
 
     check_frame_size((n_waves, n_channels, n_samples))
     modulation_hz = hdf5.read_number(group, "modulation_frequency", 0.0)
     if modulation_hz and len(dataset_names) == 1:
-        raise InputError("it has a modulation frequency, so it is IQ, but its samples are real")
+        raise InputError(f"modulation_frequency is {modulation_hz:g} Hz, but the samples are real")
 
     def read_samples(index: tuple[int, ...]) -> np.ndarray:
         with hdf5.open_file(path) as file:
-            parts = [hdf5.get_member(file, name)[index] for name in dataset_names]
-        return parts[0] + np.complex64(1j) * parts[1] if imaginary else parts[0]
+            arrays = [hdf5.get_member(file, name)[index] for name in dataset_names]
+        return arrays[0] + np.complex64(1j) * arrays[1] if imaginary else arrays[0]
 
     def read_frame(index: int) -> np.ndarray:
         return read_samples((index,) * has_frames).reshape(n_waves, n_channels, n_samples)

@@ -39,7 +39,7 @@ def read_transmits(
         waves = [sequence]
     else:
         names = hdf5.list_members(sequence, strict=True)
-        names.sort(key=lambda name: int(name.rpartition("_")[2]))
+        names.sort(key=lambda name: (len(name), name))
         waves = [hdf5.get_group(sequence, name) for name in names]
     if not waves:
         raise InputError("sequence has no waves")
@@ -49,9 +49,9 @@ def read_transmits(
 
     wavefront = read_wave_field("wavefront", float(SPHERICAL))
     if not np.isin(wavefront, (PLANE, SPHERICAL)).all():
-        raise InputError("photoacoustic waves are not supported")
-    if read_wave_field("source/elevation", 0.0).any():
-        raise InputError("waves that are steered in elevation are not supported")
+        raise InputError(f"a wavefront is {wavefront.max():g}; photoacoustic waves are unsupported")
+    if elevation_rad := np.abs(read_wave_field("source/elevation", 0.0)).max():
+        raise InputError(f"a wave is steered in elevation by {elevation_rad:g} rad; expected 0")
     distance_m, azimuth_rad = read_wave_field("source/distance"), read_wave_field("source/azimuth")
     is_plane = (wavefront == PLANE) | np.isinf(distance_m)
     file_origin_m = np.array([[-center_m], [0.0]])
@@ -138,7 +138,10 @@ def _infer_origins_x_m(probe: Probe, foci_m: Points, transmit_mask: firing.Trans
     if np.abs(x_m).max() < 0.6 * probe.width_m:
         return x_m
     if abs(x_m.min() + x_m.max()) > 0.05 * np.ptp(x_m):
-        raise InputError("its waves state no origin, so their lines could be steered or a sector")
+        raise InputError(
+            f"the waves state no origin, and their foci span x = {x_m.min():.3g} to "
+            f"{x_m.max():.3g} m, so their lines could be steered or a sector"
+        )
     return np.zeros_like(x_m)
 
 

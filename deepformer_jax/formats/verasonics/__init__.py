@@ -178,12 +178,10 @@ def _create_recording(
 def _order_frames(workspace: Group, group: FrameGroup) -> tuple[int, list[int]]:
     """Return the buffer's frame count, and the indices of the frames of `group`, oldest first."""
     struct = f"Resource/RcvBuffer/{group.buffer}"
-    count = int(workspace.read_number(f"{struct}/numFrames"))
+    count = workspace.read_integer(f"{struct}/numFrames")
     require_between("buffer's numFrames", count, 1, common.MAX_FRAMES, "frames")
     # The buffer is circular, so its oldest frame follows the last one written.
-    indices = np.roll(
-        np.arange(count), -max(0, int(workspace.read_number(f"{struct}/lastFrame", 0)))
-    )
+    indices = np.roll(np.arange(count), -max(0, workspace.read_integer(f"{struct}/lastFrame", 0)))
     if group.frame_numbers:
         indices = indices[np.isin(indices + 1, group.frame_numbers)]
     return count, indices.tolist()

@@ -13,6 +13,7 @@ from deepformer_jax.formats.parts import group_indices
 
 TRANSMIT_FIELDS = ("Delay", "Apod", "aperture", "waveform")
 RECEIVE_FIELDS = ("Apod", "aperture", "startDepth", "startSample", "endSample", "demodFrequency")
+ROW_BOUNDS = ("start", "end")
 COMPARED_RECEIVE_COUNT = 4
 """Frames are compared at this many evenly spaced Receive structs, since each read is slow."""
 
@@ -49,7 +50,7 @@ def list_frame_groups(workspace: Group) -> dict[int, list[FrameGroup]]:
         buffer, frame = locations[receive]
         buffers[buffer].setdefault(frame, {})[receive] = transmit
     if not buffers:
-        raise InputError("none of its events receives")
+        raise InputError(f"none of the {workspace.count_elements('Event')} events receives")
 
     @functools.cache
     def read_settings(struct: str, *fields: str) -> tuple[bytes, ...]:
@@ -87,10 +88,8 @@ def list_stored_events(workspace: Group, group: FrameGroup) -> list[Event]:
     """
 
     def count_rows(event: Event) -> int:
-        first, last = (
-            workspace.read_number(f"{event.receive}/{end}Sample") for end in ("start", "end")
-        )
-        return int(last + 1 - first)
+        first, last = (workspace.read_integer(f"{event.receive}/{f}Sample") for f in ROW_BOUNDS)
+        return last + 1 - first
 
     by_row: dict[float, list[Event]] = {}
     for event in group.events:
@@ -117,7 +116,7 @@ def list_stored_events(workspace: Group, group: FrameGroup) -> list[Event]:
         return events
     if count not in (1, len(events)):
         raise InputError(
-            f"it has {count} TX for a frame's {len(events)} "
+            f"the workspace has {count} TX for a frame's {len(events)} "
             "acquisitions, and was saved without Event, which pairs them"
         )
     return [event._replace(transmit=f"TX/{i % count + 1}") for i, event in enumerate(events)]
@@ -131,10 +130,10 @@ def _locate_receives(workspace: Group) -> dict[str, tuple[int, int]]:
     """
 
     def read_location(number: int) -> tuple[int, int]:
-        buffer, frame = (
-            workspace.read_number(f"Receive/{number}/{f}num") for f in ("buf", "frame")
+        struct = f"Receive/{number}"
+        return workspace.read_integer(f"{struct}/bufnum"), workspace.read_integer(
+            f"{struct}/framenum"
         )
-        return int(buffer), int(frame)
 
     def locate_range(first: int, last: int) -> list[tuple[int, int]]:
         count = last + 1 - first

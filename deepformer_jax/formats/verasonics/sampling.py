@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepformer_jax._utils.errors import InputError
+from deepformer_jax._utils.errors import InputError, require_between
 from deepformer_jax.acquisition import Recording
 from deepformer_jax.formats.containers.tree import Group
 from deepformer_jax.formats.sequences.pulses import HARMONIC_RATIOS
@@ -38,19 +38,19 @@ def read_sampling(workspace: Group, event: Event) -> Sampling | None:
     mode = str(workspace.get(f"{event.receive}/sampleMode"))
     carrier_hz = workspace.read_number(f"{event.receive}/demodFrequency") * MHZ
     rate_hz = workspace.read_number(f"{event.receive}/decimSampleRate") * MHZ
-    rate_hz /= workspace.read_number(f"{event.receive}/quadDecim", 1.0)
+    decimation = workspace.read_integer(f"{event.receive}/quadDecim", 1)
+    require_between("Receive.quadDecim", decimation, 1, 64, "samples")
+    rate_hz /= decimation
     return Sampling(mode, 2 * carrier_hz if mode == "NS200BWI" else rate_hz, carrier_hz)
 
 
 def read_rows(workspace: Group, events: list[Event], sampling: Sampling) -> list[Rows]:
     if sampling.mode not in RF_MODES + BASEBAND_MODES:
         supported_modes = ", ".join(RF_MODES + BASEBAND_MODES)
-        raise InputError(
-            f"its Receive.sampleMode is {sampling.mode}, and not one of {supported_modes}"
-        )
+        raise InputError(f"Receive.sampleMode is {sampling.mode}, and not one of {supported_modes}")
     rows = []
     for _, receive, _, overwritten_count in events:
-        first, last = (int(workspace.read_number(f"{receive}/{f}Sample")) for f in ("start", "end"))
+        first, last = (workspace.read_integer(f"{receive}/{f}Sample") for f in ("start", "end"))
         if not 1 <= first <= last:
             raise InputError(f"Receive.startSample is {first}; expected 1 to endSample, {last}")
         if sampling.mode in BASEBAND_MODES and (count := last + 1 - first) % 2:

@@ -48,9 +48,9 @@ class Setup:
 
         units = workspace.get("Trans/units")
         if units not in ("mm", "wavelengths"):
-            raise InputError("Trans.units is neither mm nor wavelengths")
+            raise InputError(f"Trans.units is {units!r:.40}; expected mm or wavelengths")
         unit_m = 1e-3 if units == "mm" else self._wavelength_m
-        positions_m = workspace.read_numbers("Trans/ElementPos")[:, :3] * unit_m
+        positions_m = np.atleast_2d(workspace.read_numbers("Trans/ElementPos"))[:, :3] * unit_m
         self.probe, self._center_m = common.create_centered_probe(positions_m)
         self._lens_m = workspace.read_number("Trans/lensCorrection", 0.0) * unit_m
         self._connector_maps = self._read_connector_maps()
@@ -61,7 +61,9 @@ class Setup:
         """Return the event's pulse, and its frequency if `TW` states one."""
         numbers = np.unique(self._workspace.read_numbers(f"{event.transmit}/waveform"))
         if np.count_nonzero(numbers) > 1:
-            raise InputError("TX.waveform differs between elements, which is not supported")
+            raise InputError(
+                f"TX.waveform differs between elements ({numbers[0]:g} to {numbers[-1]:g})"
+            )
         return self._read_waveform(f"TW/{numbers[-1]:.0f}")
 
     def has_receive_channels(self, event: Event) -> bool:
@@ -71,10 +73,10 @@ class Setup:
         workspace, wavelength_m = self._workspace, self._wavelength_m
 
         def read_setting(field: str, index: int = 0) -> np.ndarray:
+            """A missing field, or a missing coordinate of one, is 0."""
             names = [f"{event.transmit}/{field}" for event in events]
-            return np.array(
-                [workspace.read_numbers(n).flat[index] if workspace.get(n) else 0.0 for n in names]
-            )
+            rows = [workspace.read_numbers(n).ravel() if workspace.get(n) else () for n in names]
+            return np.array([row[index] if index < len(row) else 0.0 for row in rows])
 
         weights, delays = (
             np.array([self._read_element_values(event.transmit, field) for event in events])
@@ -153,7 +155,11 @@ class Setup:
             f"{struct}/Parameters"
         ):
             # A row for each element or for all: MHz, duty cycle, half cycles and polarity.
-            rows = workspace.read_numbers(f"{struct}/Parameters").reshape(-1, 4)
+            if (values := workspace.read_numbers(f"{struct}/Parameters")).size % 4:
+                raise InputError(
+                    f"{struct}/Parameters has {values.size} values; expected rows of 4"
+                )
+            rows = values.reshape(-1, 4)
             if np.ptp(rows[:, 3]):
                 raise InputError("TW's polarity differs between elements, which is not supported")
             *shape, polarity = rows[0]
@@ -186,10 +192,10 @@ class Setup:
 
     def _get_connector_map(self, struct: str) -> np.ndarray:
         n_apertures = self._connector_maps.shape[1]
-        aperture = self._workspace.read_number(f"{struct}/aperture") if n_apertures > 1 else 1
+        aperture = self._workspace.read_integer(f"{struct}/aperture") if n_apertures > 1 else 1
         if not 1 <= aperture <= n_apertures:
-            raise InputError(f"{struct}/aperture is not one of the probe's {n_apertures}")
-        return self._connector_maps[:, int(aperture) - 1]
+            raise InputError(f"{struct}/aperture is {aperture}; expected 1 to {n_apertures}")
+        return self._connector_maps[:, aperture - 1]
 
     def _read_element_values(self, struct: str, field: str) -> np.ndarray:
         """Return a field per element. The file may store it for connected elements only."""

@@ -40,7 +40,7 @@ def _list_tracks(file: h5py.File) -> list[tuple[str, str]]:
         return [("", "")]
     names = hdf5.list_members(hdf5.get_group(file, "tracks"), strict=True)
     if not names:
-        raise InputError("it has no tracks")
+        raise InputError("the file has no tracks")
     return [
         (hdf5.read_text(file, f"tracks/{name}/label") or name, f"tracks/{name}")
         for name in sorted(names, key=lambda name: (len(name), name))

@@ -149,7 +149,8 @@ def _infer_origins_x_m(
     if probe.is_convex:
         return np.where(focus_m > 0, probe.radius_m * np.sin(angle_rad), 0)
     origin_x_m = np.zeros(len(mask))
-    for index in np.flatnonzero(np.isfinite(focus_m) & (focus_m != 0)):
+    is_finite = np.isfinite(delays_m**2).all(axis=1, where=mask) & np.isfinite(focus_m)
+    for index in np.flatnonzero(is_finite & (focus_m != 0)):
         # (arrival − delay)² = (x − focus x)² + focus z², which is linear in focus x.
         x_m, path_m = probe.element_x_m[mask[index]], delays_m[index, mask[index]]
         terms = np.stack([2 * x_m, path_m, np.ones_like(x_m)], axis=1)
@@ -172,7 +173,12 @@ def read_pulses(scan: h5py.Group, pulses_hz: np.ndarray) -> list[Pulse]:
         waveforms = list(hdf5.read_array(scan, "waveforms_two_way"))
     pulses = [analyze_waveform(waveform) for waveform in waveforms]
     if "tx_waveform_indices" in scan:
-        pulses = [pulses[int(i)] for i in hdf5.read_array(scan, "tx_waveform_indices").ravel()]
+        indices = hdf5.read_array(scan, "tx_waveform_indices").ravel()
+        if len(invalid := np.setdiff1d(indices, range(len(pulses)))):
+            raise InputError(
+                f"tx_waveform_indices holds {invalid[0]:g}, for {len(pulses)} waveforms"
+            )
+        pulses = [pulses[int(index)] for index in indices]
     if len(pulses) not in (1, len(pulses_hz)):
-        raise InputError(f"it has {len(pulses)} waveforms for {len(pulses_hz)} transmits")
+        raise InputError(f"the scan has {len(pulses)} waveforms for {len(pulses_hz)} transmits")
     return pulses * (len(pulses_hz) // len(pulses))
