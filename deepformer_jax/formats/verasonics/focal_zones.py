@@ -6,15 +6,12 @@ The deepest zone is acquired first, and shorter acquisitions overwrite its first
 import dataclasses
 
 import numpy as np
-import scipy
-from jaxtyping import Inexact
 
-from deepformer_jax.acquisition import Acquisition, Recording
+from deepformer_jax.acquisition import Recording
 from deepformer_jax.acquisition.coordinates import ROUNDING
+from deepformer_jax.acquisition.trace_delay import delay_traces
 from deepformer_jax.formats.parts import group_indices
 from deepformer_jax.formats.verasonics.sampling import Rows
-
-Traces = Inexact[np.ndarray, "channel sample"]
 
 
 def join_focal_zones(recording: Recording, rows: list[Rows]) -> Recording:
@@ -45,7 +42,7 @@ def join_focal_zones(recording: Recording, rows: list[Rows]) -> Recording:
         frame = recording.read_frame(index).astype(dtype)
         for deepest, *others in lines:
             for zone in others:
-                traces = _delay_traces(frame[zone], delays_s[zone], stored)
+                traces = delay_traces(frame[zone], delays_s[zone], stored)
                 frame[deepest, :, : stops[zone]] = traces[:, : stops[zone]]
             frame[others] = frame[deepest]
         return frame
@@ -58,18 +55,3 @@ def join_focal_zones(recording: Recording, rows: list[Rows]) -> Recording:
         dtype=dtype,
         corrections=(*recording.corrections, "joining of overwritten focal zones"),
     )
-
-
-def _delay_traces(traces: Traces, delay_s: float, acquisition: Acquisition) -> Traces:
-    """Delay the echoes by `delay_s`, at the frequencies that they had before sampling."""
-    rate_hz, count = acquisition.sampling_frequency_hz, acquisition.n_samples
-    size = scipy.fft.next_fast_len(count + int(abs(delay_s) * rate_hz) + 1)
-    if acquisition.is_iq:
-        frequencies_hz = np.fft.fftfreq(size, 1 / rate_hz) + acquisition.modulation_frequency_hz
-        forward, inverse = scipy.fft.fft, scipy.fft.ifft
-    else:  # an odd Nyquist zone is mirrored, so its bins hold the negative frequencies
-        zone = int(2 * acquisition.center_frequency_hz / rate_hz)
-        frequencies_hz = rate_hz * (np.fft.rfftfreq(size) + (-zone - 1 if zone % 2 else zone) / 2)
-        forward, inverse = scipy.fft.rfft, scipy.fft.irfft
-    phasors = np.exp(-2j * np.pi * frequencies_hz * delay_s).astype(np.complex64)
-    return inverse(forward(traces, size) * phasors, size)[:, :count]

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 
 from deepformer_jax._utils.errors import InputError, convert_to_array, require_type
 from deepformer_jax.acquisition import Acquisition, AnyFrame, Frame, Probe, Recording
+from deepformer_jax.acquisition.trace_delay import delay_traces
 from deepformer_jax.core.recipe import Recipe
 from deepformer_jax.formats.common import remove_offset
 from deepformer_jax.imaging.autofocus.focus_quality import (
@@ -139,18 +140,12 @@ def remove_element_delays(
         distances_m = np.abs(transmits.origin_x_m[:, None] - acquisition.probe.element_x_m)
         advances_s += delays_s[distances_m.argmin(axis=1), None]
 
-    padding = int(np.abs(advances_s).max() * acquisition.sampling_frequency_hz) + 16
-    size = scipy.fft.next_fast_len(acquisition.n_samples + padding)
-    frequencies_hz = _compute_echo_frequencies_hz(acquisition, size)
     is_iq = acquisition.is_iq
-    forward, inverse = (np.fft.fft, np.fft.ifft) if is_iq else (np.fft.rfft, np.fft.irfft)
     result = np.empty(frame.shape, np.complex64 if is_iq else np.float32)
     for index, traces in enumerate(np.asarray(frame)):
         # An RF offset is restored unchanged. In IQ, zero frequency is within the echoes' band.
         echoes = traces if is_iq else remove_offset(traces)
-        phasors = np.exp(2j * np.pi * advances_s[index, :, None] * frequencies_hz)
-        advanced = inverse(forward(echoes, size) * phasors, size)[:, : acquisition.n_samples]
-        result[index] = advanced + (traces - echoes)
+        result[index] = delay_traces(echoes, -advances_s[index], acquisition) + (traces - echoes)
     return result
 
 
@@ -162,14 +157,3 @@ def convert_element_delays(element_delays_s: Any, probe: Probe) -> Delays:
     if not (largest_s := np.abs(delays_s).max()) < MAX_DELAY_S:
         raise InputError(f"element_delays_s reaches {largest_s:g}; units must be SI")
     return delays_s
-
-
-def _compute_echo_frequencies_hz(acquisition: Acquisition, size: int) -> np.ndarray:
-    """Return the frequency that each FFT bin had before demodulation or band-pass sampling."""
-    sampling_hz = acquisition.sampling_frequency_hz
-    if acquisition.is_iq:
-        return np.fft.fftfreq(size, 1 / sampling_hz) + acquisition.modulation_frequency_hz
-    zone = int(2 * acquisition.center_frequency_hz / sampling_hz)
-    # An odd Nyquist zone is mirrored, so its bins hold the negative frequencies.
-    shift = -(zone + 1) / 2 if zone % 2 else zone / 2
-    return np.fft.rfftfreq(size, 1 / sampling_hz) + shift * sampling_hz
