@@ -58,6 +58,12 @@ def write_hdf5(directory, file_format, transform, modulation_hz=CENTER_HZ):
     return path
 
 
+def remodulate(iq, file_format):
+    """UFF and PICMUS count the carrier's phase from time zero, and zea from the first sample."""
+    start_s = 0 if file_format == "zea" else FIRST_SAMPLE_S
+    return iq * CARRIER * np.exp(2j * np.pi * CENTER_HZ * start_s)
+
+
 def generate_noise(shape, seed=0):
     return np.random.default_rng(seed).normal(size=(*shape, 2)) @ [1, 1j]
 
@@ -87,7 +93,9 @@ def test_decimated_analytic_rf_reads_as_baseband(tmp_path):
 
 @pytest.mark.parametrize("file_format", FORMATS)
 def test_zero_modulation_frequency_reads_analytic_rf(tmp_path, file_format):
-    path = write_hdf5(tmp_path, file_format, lambda iq: iq * CARRIER, modulation_hz=0)
+    path = write_hdf5(
+        tmp_path, file_format, lambda iq: remodulate(iq, file_format), modulation_hz=0
+    )
     assert not open_recording(path).acquisition.is_iq
     assert_point_target_is_focused(path)
 
@@ -101,7 +109,9 @@ def test_zea_baseband_with_zero_demodulation_frequency_stays_baseband(tmp_path):
     [*((name, CENTER_HZ, 0) for name in FORMATS), ("uff", 0, CENTER_HZ)],
 )
 def test_contradicted_modulation_frequency_names_its_key(tmp_path, file_format, stated_hz, true_hz):
-    path = write_hdf5(tmp_path, file_format, lambda iq: iq if true_hz else iq * CARRIER, stated_hz)
+    path = write_hdf5(
+        tmp_path, file_format, lambda iq: iq if true_hz else remodulate(iq, file_format), stated_hz
+    )
     with pytest.raises(InputError, match=r"set `modulation_frequency_hz` in .*scan\.h5\.yaml"):
         open_recording(path)
     (tmp_path / "scan.h5.yaml").write_text(f"modulation_frequency_hz: {true_hz}")
