@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Complex, Float, Inexact
+from jaxtyping import Array, ArrayLike, Bool, Complex, Float, Inexact
 
 from deepformer_jax._utils.errors import InputError, require_between, require_type
 from deepformer_jax.acquisition.recording import PRF_RANGE_HZ
 from deepformer_jax.core.primitives import compute_power, convolve_last_axis
+from deepformer_jax.core.safe_math import normalize_peak
 
 Basis = Inexact[ArrayLike, "frame component"]
 """Orthonormal slow-time signals that span the clutter."""
@@ -21,7 +22,8 @@ class DopplerEstimate(NamedTuple):
 
     Attributes:
         velocity_m_s: Along the beam, positive toward the probe.
-        power: The mean of |IQ|².
+        power: The mean of |IQ|². Unlike the others, it leaves the range of float32 where |IQ| is
+            under 10⁻¹⁹ or over 10¹⁹.
         coherence: The magnitude of the normalised lag-one autocorrelation, from 0 to 1.
     """
 
@@ -39,7 +41,7 @@ def filter_clutter_polynomial(iq: Any, degree: Any = 1) -> Array:
     """
     _check_ensemble(iq)
     _check_order("degree", degree, len(iq) - 2)
-    return remove_clutter(jnp.asarray(iq), create_polynomial_basis(len(iq), degree))
+    return remove_clutter(jnp.asarray(iq), create_polynomial_basis(np.ones(len(iq), bool), degree))
 
 
 def filter_clutter_svd(iq: Any, rank: Any = 1) -> Array:
@@ -52,7 +54,8 @@ def filter_clutter_svd(iq: Any, rank: Any = 1) -> Array:
     _check_ensemble(iq)
     _check_order("rank", rank, len(iq) - 1)
     iq = jnp.asarray(iq)
-    return remove_clutter(iq, compute_svd_basis(compress_pixels(iq.reshape(len(iq), -1)), rank))
+    casorati, _ = normalize_peak(iq.reshape(len(iq), -1))
+    return remove_clutter(iq, compute_svd_basis(compress_pixels(casorati), rank))
 
 
 def estimate_doppler(
@@ -87,8 +90,10 @@ def estimate_doppler(
     for half_width in half_window:
         require_between("half_window", half_width, 0, 1024, "pixels")
     nyquist_m_s = compute_nyquist_velocity_m_s(prf_hz, center_frequency_hz, sound_speed_m_s)
-    lags = compute_autocorrelation(jnp.asarray(iq))
-    return convert_autocorrelation(*lags, nyquist_m_s, tuple(map(float, half_window)))
+    normalized, peak = normalize_peak(jnp.asarray(iq))
+    lags = compute_autocorrelation(normalized)
+    estimate = convert_autocorrelation(*lags, nyquist_m_s, tuple(map(float, half_window)))
+    return estimate._replace(power=estimate.power * peak * peak)
 
 
 def compute_nyquist_velocity_m_s(prf_hz: Any, center_hz: Any, sound_speed_m_s: Any) -> Any:
@@ -96,8 +101,10 @@ def compute_nyquist_velocity_m_s(prf_hz: Any, center_hz: Any, sound_speed_m_s: A
     return sound_speed_m_s * prf_hz / (4 * center_hz)
 
 
-def create_polynomial_basis(frame_count: int, degree: int) -> Basis:
-    return np.linalg.qr(np.polynomial.legendre.legvander(np.linspace(-1, 1, frame_count), degree)).Q
+def create_polynomial_basis(frame_mask: Bool[np.ndarray, " frame"], degree: int) -> Basis:
+    """Return a basis of the polynomials on the frames of `frame_mask`, and zero on the others."""
+    polynomials = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(frame_mask)), degree)
+    return np.linalg.qr(polynomials * frame_mask[:, None]).Q
 
 
 def compress_pixels(casorati: Complex[Array, "frame pixel"]) -> Complex[Array, "frame column"]:
@@ -142,7 +149,7 @@ def convert_autocorrelation(
         planes = planes.mT
     weight, power, real, imaginary = planes
     has_signal = power > 0
-    real, imaginary = (part / jnp.where(has_signal, power, 1) for part in (real, imaginary))
+    real, imaginary = (plane / jnp.where(has_signal, power, 1) for plane in (real, imaginary))
     real = jnp.where(has_signal, real, 1)  # keeps the gradient finite
     return DopplerEstimate(
         nyquist_velocity_m_s / jnp.pi * jnp.arctan2(imaginary, real),

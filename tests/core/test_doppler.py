@@ -62,6 +62,17 @@ def test_svd_filter_matches_float64_under_80_db_of_moving_clutter():
     assert relative_error(df.filter_clutter_svd(iq, 2), expected) < 0.01
 
 
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+def test_velocity_is_independent_of_the_units(scale):
+    def estimate_flow(iq):
+        return df.estimate_doppler(df.filter_clutter_svd(iq, 2), **RATES)
+
+    iq = create_flow(0.2) + 0.1 * create_noise(3) + 30 * create_noise(4)[0] * np.ones(SHAPE)
+    actual, expected = estimate_flow(scale * iq), estimate_flow(iq)
+    np.testing.assert_allclose(actual.velocity_m_s, expected.velocity_m_s, atol=1e-3)
+    np.testing.assert_allclose(actual.coherence, expected.coherence, atol=1e-3)
+
+
 def test_gradient_is_finite_on_blank_pixels():
     def compute_loss(gain, iq):
         estimate = df.estimate_doppler(df.filter_clutter_polynomial(gain * iq), **RATES)

@@ -17,10 +17,11 @@ from deepformer_jax.imaging.output.overlay import Overlay
 from tests import support
 from tests.documentation import execute_example
 from tests.formats.test_bare import get_documented_sidecar
-from tests.support import capture_error, create_point_frame, relative_error, run_command
+from tests.imaging.vessels import PRF_HZ, create_flow_recording
+from tests.support import PLANE_WAVE, capture_error, create_point_frame, relative_error, run_command
 
 pytestmark = pytest.mark.xdist_group("doppler")
-PRF_HZ, VELOCITY_M_S, DEPTHS_M = 5000.0, 0.1, (5e-3, 15e-3)
+VELOCITY_M_S = 0.1
 
 
 @pytest.fixture(scope="module")
@@ -30,12 +31,7 @@ def recording():
     clutter = 30 * create_point_frame((0, 10e-3))
     noise = np.random.default_rng(0).normal(0, 1e-2, (16, *clutter.shape))
     frames = np.array([create_point_frame((0, depth_m)) for depth_m in depths_m]) + clutter + noise
-    scan = support.create_acquisition([0.0], focus_m=np.inf)
-    return dataclasses.replace(support.create_recording(scan, frames), prf_hz=PRF_HZ)
-
-
-def estimate_flow(recording, **options):
-    return df.doppler(recording, depth_range_m=DEPTHS_M, **options)
+    return create_flow_recording(PLANE_WAVE, frames)
 
 
 def get_peak_velocity_m_s(flow):
@@ -44,29 +40,42 @@ def get_peak_velocity_m_s(flow):
 
 @pytest.mark.parametrize("options", [{}, {"clutter_filter": "svd", "clutter_order": 1}])
 def test_velocity_of_point_under_clutter(recording, options):
-    flow = estimate_flow(recording, **options)
+    flow = df.doppler(recording, **options)
     assert get_peak_velocity_m_s(flow) == pytest.approx(VELOCITY_M_S, rel=0.05)
     assert flow.z_m.flat[flow.power.argmax()] == pytest.approx(10e-3, abs=3e-4)
-    assert abs(get_peak_velocity_m_s(estimate_flow(recording, clutter_filter="none"))) < 0.01
+    assert abs(get_peak_velocity_m_s(df.doppler(recording, clutter_filter="none"))) < 0.01
 
 
-def test_velocity_scale_is_independent_of_the_pass_band_midpoint(recording):
+@pytest.mark.parametrize("scale", [1, 1e-25])
+def test_velocity_scale_is_independent_of_the_pass_band_midpoint(recording, scale):
     """The echoes are at 5 MHz, and the midpoint of 7 MHz would lower the velocity by 29%."""
-    stream = df.DopplerStream(df.adjust(recording, pass_band_hz=(3e6, 11e6)))
+    scaled = create_flow_recording(PLANE_WAVE, scale * np.array(list(recording)))
+    stream = df.DopplerStream(df.adjust(scaled, pass_band_hz=(3e6, 11e6)))
     expected_m_s = support.SPEED_M_S * PRF_HZ / (4 * support.CENTER_HZ)
     assert stream.nyquist_velocity_m_s == pytest.approx(expected_m_s, rel=0.05)
 
 
-def test_ensemble_with_blank_frame_has_no_flow(recording, log):
+def test_blank_frames_are_left_out_unless_too_few_remain(recording, log):
     frames = np.array(list(recording))
     frames[2] = 0
-    dropout = dataclasses.replace(recording, read_frame=frames.__getitem__)
-    flow = estimate_flow(dropout, ensemble_size=8)
-    assert not flow.power[0].any()
-    assert relative_error(flow.power[1], estimate_flow(recording, ensemble_size=8).power[1]) < 1e-5
+    dropout = create_flow_recording(PLANE_WAVE, frames)
+    assert get_peak_velocity_m_s(df.doppler(dropout)) == pytest.approx(VELOCITY_M_S, rel=0.06)
     assert "frame 2 is blank" in log.text
-    with pytest.raises(df.InputError, match="frame 2 is blank, and every ensemble"):
-        estimate_flow(dropout)
+    assert df.doppler(dropout, ensemble_size=8).power.any(axis=(1, 2)).tolist() == [False, True]
+    frames[9] = 0
+    with pytest.raises(df.InputError, match="14 of 16 frames; an unbiased estimate needs 15"):
+        df.doppler(dropout)
+
+
+@pytest.mark.parametrize(("clutter_filter", "scale"), [("polynomial", 1e-30), ("svd", 1e30)])
+def test_flow_is_independent_of_the_units(recording, clutter_filter, scale):
+    scaled = create_flow_recording(PLANE_WAVE, np.float32(scale * np.array(list(recording))))
+    actual, expected = (
+        df.doppler(source, clutter_filter=clutter_filter) for source in (scaled, recording)
+    )
+    assert relative_error(actual.power / scale**2, expected.power) < 1e-3
+    assert get_peak_velocity_m_s(actual) == pytest.approx(get_peak_velocity_m_s(expected), rel=1e-3)
+    assert relative_error(actual.coherence, expected.coherence) < 0.01
 
 
 def test_unbatched_method_gives_the_velocity_and_an_intermittent_channel_does_not(recording):
@@ -74,8 +83,8 @@ def test_unbatched_method_gives_the_velocity_and_an_intermittent_channel_does_no
     frames = np.array(list(recording))
     frames[[1, 3], :, 16] = 0
     intermittent = dataclasses.replace(recording, read_frame=frames.__getitem__)
-    batched = estimate_flow(intermittent)
-    unbatched = estimate_flow(intermittent, method=lambda channels: df.delay_and_sum(channels))
+    batched = df.doppler(intermittent)
+    unbatched = df.doppler(intermittent, method=lambda channels: df.delay_and_sum(channels))
     assert relative_error(unbatched.power, batched.power) < 1e-3
     assert get_peak_velocity_m_s(unbatched) == pytest.approx(VELOCITY_M_S, rel=0.15)
 
@@ -85,8 +94,8 @@ def test_overlapping_ensembles_in_blocks_on_disk_match_pure_functions(recording,
     monkeypatch.setattr(ensembles, "BLOCK_VALUES", 7000)
     monkeypatch.setattr("deepformer_jax.imaging.doppler.MAX_BUFFER_BYTES", 1)
     options = {"ensemble_size": 8, "ensemble_step": 3, "averaging_wavelengths": 0}
-    flow = estimate_flow(recording, clutter_filter=kind, **options)
-    images = df.reconstruct(recording, depth_range_m=DEPTHS_M)
+    flow = df.doppler(recording, clutter_filter=kind, **options)
+    images = df.reconstruct(recording)
     assert len(flow) == 3
     blood = getattr(df, f"filter_clutter_{kind}")(images.iq[6:14], 1)
     expected = df.estimate_doppler(blood, prf_hz=PRF_HZ, center_frequency_hz=support.CENTER_HZ)
@@ -103,7 +112,7 @@ def test_memory_is_independent_of_ensemble_size(recording, tmp_path, monkeypatch
     def measure_peak_bytes(count):
         longer = dataclasses.replace(recording, n_frames=count, read_frame=lambda _: recording[0])
         tracemalloc.start()
-        estimate_flow(longer, ensemble_size=count)
+        df.doppler(longer, ensemble_size=count)
         peak_bytes = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return peak_bytes
@@ -138,12 +147,12 @@ def test_no_ensemble_spans_a_pause(recording):
 )
 def test_invalid_option_is_named(recording, options, message):
     with pytest.raises(df.InputError, match=message):
-        estimate_flow(recording, **options)
+        df.doppler(recording, **options)
 
 
 def test_command_writes_arrays_and_replaces_only_output(recording, tmp_path, capsys):
     write_uff(dataclasses.replace(recording, prf_hz=None), scan := tmp_path / "scan.uff")
-    command = ["doppler", scan, "--depth-range", *DEPTHS_M, "--out", out := tmp_path / "a.npz"]
+    command = ["doppler", scan, "--out", out := tmp_path / "a.npz"]
     assert "--prf-hz" in capture_error(capsys, *command)
     for prf_hz in (PRF_HZ, 2 * PRF_HZ):
         run_command(*command, "--prf-hz", prf_hz)
@@ -158,7 +167,7 @@ def test_command_writes_arrays_and_replaces_only_output(recording, tmp_path, cap
 
 @pytest.mark.parametrize("suffix", [".png", ".gif", ".mp4"])
 def test_loop_shows_approach_in_red_and_retreat_in_blue(recording, tmp_path, suffix):
-    flow = estimate_flow(recording)
+    flow = df.doppler(recording)
     arrays = {key: np.repeat(getattr(flow, key), 2, 0) for key in df.DopplerImage._fields}
     arrays["velocity_m_s"][1] *= -1
     path = tmp_path / f"a{suffix}"
@@ -208,3 +217,4 @@ def test_disk_rotation_matches_pymust(data, tmp_path):
     )
     assert actual_rad_s == pytest.approx(expected_rad_s, rel=0.02)
     assert actual_rad_s == pytest.approx(60.6, rel=0.02)
+    assert np.mean(flow.coherence[0][is_inside] > 0) > 0.99

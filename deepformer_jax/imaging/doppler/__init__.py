@@ -17,6 +17,8 @@ from deepformer_jax.acquisition import Acquisition, Recording
 from deepformer_jax.acquisition.grid import Grid, PixelGrid
 from deepformer_jax.core.doppler import compute_nyquist_velocity_m_s, convert_autocorrelation
 from deepformer_jax.imaging.doppler import ensembles
+from deepformer_jax.imaging.doppler.detection import detect_flow
+from deepformer_jax.imaging.doppler.dropouts import DropoutDetector
 from deepformer_jax.imaging.doppler.input_frames import (
     PHASE_MESSAGE,
     find_common_channel_table,
@@ -27,6 +29,8 @@ from deepformer_jax.imaging.reconstructor import Reconstructor
 
 MAX_BUFFER_BYTES = 2**27
 """A larger ensemble is kept in a temporary file."""
+FRAMES_PER_BLANK = 12
+"""With more blank frames than one in this many, the gaps bias the velocity by over 6%."""
 
 logger = logging.getLogger(__name__)
 
@@ -36,8 +40,10 @@ class DopplerImage(NamedTuple):
 
     Attributes:
         velocity_m_s: Along the beam, positive toward the probe. It is not masked.
-        power: The mean of |IQ|² after the clutter filter, in squared units of the samples.
-        coherence: From 0 for noise to 1 for steady flow.
+        power: The mean of |IQ|² after the clutter filter, in squared units of the samples. It is
+            float64, which holds the square of any sample.
+        coherence: Up to 1 for steady flow, and 0 where the signal is not significantly unlike
+            noise.
         bmode: Of the ensemble's middle frame, from 0 to 1.
     """
 
@@ -91,11 +97,12 @@ class DopplerStream:
             self._clutter_order = ensembles.choose_clutter_order(options, self.ensemble_size)
             if not (frame_rate_hz := options.prf_hz or recording.prf_hz):
                 raise InputError(
-                    "it states no constant pulse repetition frequency; give the rate of its "
-                    "frames as --prf-hz, or in Python as prf_hz"
+                    "the recording states no constant pulse repetition frequency; give the rate "
+                    "of its frames as --prf-hz, or in Python as prf_hz"
                 )
         self._options, self._progress, self._recording = options, progress, recording
-        self._reconstructor = Reconstructor(recording, **imaging_options)
+        self._dropouts = DropoutDetector(recording)
+        self._reconstructor = Reconstructor(self._dropouts.recording, **imaging_options)
         self._pipeline = self._reconstructor.pipeline
         if self._pipeline.options.interpolate or not self._pipeline.traits.keeps_phase:
             raise InputError(PHASE_MESSAGE)
@@ -110,7 +117,7 @@ class DopplerStream:
 
     def __iter__(self) -> Iterator[DopplerImage]:
         size, frame_count = self.ensemble_size, self._starts[-1] + self.ensemble_size
-        starts, last_blank_index, has_estimate = set(self._starts), -1, False
+        starts, has_estimate = set(self._starts), False
         self._progress("Doppler", 0, frame_count, "measuring the reference level")
         channel_table = find_common_channel_table(self._pipeline, self._recording)
         images = self._reconstructor.iterate_images(channel_table)
@@ -119,37 +126,55 @@ class DopplerStream:
             for index, image in zip(range(frame_count), images, strict=False):
                 if image.iq is None:
                     raise InputError(PHASE_MESSAGE)
-                buffer.append(iq := np.asarray(image.iq))
-                last_blank_index = last_blank_index if iq.any() else index
+                buffer.append(np.asarray(image.iq))
                 if (start := index + 1 - size) in starts:
-                    flow = self._estimate_flow(buffer)
-                    if last_blank_index < start:
-                        has_estimate = True
-                    else:
-                        is_fatal = index + 1 == frame_count and not has_estimate
-                        flow = self._discard_flow(flow, start, last_blank_index, is_fatal)
-                    yield flow
+                    is_required = index + 1 == frame_count and not has_estimate
+                    frame_mask = self._select_frames(start, is_required)
+                    has_estimate |= bool(frame_mask.any())
+                    yield self._estimate_flow(buffer, frame_mask)
                 self._progress("Doppler", index + 1, frame_count, "")
 
-    def _discard_flow(
-        self, flow: DopplerImage, start: int, blank_index: int, is_fatal: bool
-    ) -> DopplerImage:
-        """A blank frame is an impulse in slow time, which passes the clutter filter."""
-        subject = f"{self._recording.name}: frame {blank_index} is blank"
-        if is_fatal:
-            raise InputError(f"{subject}, and every ensemble has one; reduce --ensemble-size")
-        logger.warning("%s, so the ensemble from frame %d is set to zero", subject, start)
-        zeros = np.zeros_like(flow.power)
-        return DopplerImage(zeros, zeros, zeros, flow.bmode)
+    def _select_frames(self, start: int, is_required: bool) -> ensembles.FrameMask:
+        """Return the ensemble's frames without a blank transmit, or none if they are too few."""
+        mask = self._dropouts.find_complete_frames(start, start + self.ensemble_size)
+        if mask.all():
+            return mask
+        subject = (
+            f"{self._recording.name}: frame {start + mask.argmin()} is blank in one or more "
+            f"transmits, so the ensemble from frame {start} has {mask.sum()} of {len(mask)} frames"
+        )
+        needed_count = max(
+            len(mask) - len(mask) // FRAMES_PER_BLANK,
+            ensembles.count_needed_frames(self._options.clutter_filter, self._clutter_order),
+        )
+        if mask.sum() >= needed_count:
+            logger.warning("%s", subject)
+            return mask
+        subject += f"; an unbiased estimate needs {needed_count}"
+        if is_required:
+            raise InputError(f"{subject}, and every ensemble has too few; change --ensemble-size")
+        logger.warning("%s, so it is set to zero", subject)
+        return np.zeros_like(mask)
 
-    def _estimate_flow(self, buffer: ensembles.EnsembleBuffer) -> DopplerImage:
-        lags = buffer.compute_autocorrelation(self._options.clutter_filter, self._clutter_order)
-        half_width_m = self._options.averaging_wavelengths * self.acquisition.wavelength_m
-        half_window = _convert_to_pixels(half_width_m, self.grid)
-        estimate = convert_autocorrelation(*lags, self.nyquist_velocity_m_s, half_window)
-        white = self._reconstructor.levels.white or 1.0
+    def _estimate_flow(
+        self, buffer: ensembles.EnsembleBuffer, frame_mask: ensembles.FrameMask
+    ) -> DopplerImage:
+        white, options = self._reconstructor.levels.white or 1.0, self._options
         middle = self._pipeline.compress(buffer.read_frame(self.ensemble_size // 2), white)
-        return DopplerImage(*jax.device_get((*estimate, middle.bmode)))
+        bmode = np.asarray(middle.bmode)
+        if not frame_mask.any():
+            return DopplerImage(0 * bmode, np.zeros(bmode.shape), 0 * bmode, bmode)
+        ensemble = buffer.filter_clutter(options.clutter_filter, self._clutter_order, frame_mask)
+        wavelength_pixels = _convert_to_pixels(self.acquisition.wavelength_m, self.grid)
+        half_window = tuple((options.averaging_wavelengths * wavelength_pixels).tolist())
+        velocity_m_s, power, coherence = jax.device_get(
+            convert_autocorrelation(
+                ensemble.lag_zero, ensemble.lag_one, self.nyquist_velocity_m_s, half_window
+            )
+        )
+        is_flow = detect_flow(ensemble, wavelength_pixels, options.averaging_wavelengths)
+        power = power.astype(float) * ensemble.scale**2
+        return DopplerImage(velocity_m_s, power, coherence * is_flow, bmode)
 
 
 @dataclass(frozen=True, eq=False)
@@ -213,7 +238,7 @@ def doppler(recording: Recording, **options: Any) -> DopplerImages:
     )
 
 
-def _convert_to_pixels(distance_m: float, grid: Grid | PixelGrid) -> tuple[float, ...]:
+def _convert_to_pixels(distance_m: float, grid: Grid | PixelGrid) -> np.ndarray:
     """Return `distance_m` in median depth steps and line steps."""
     steps_m = (np.hypot(*np.diff([grid.x_m, grid.z_m], axis=axis)) for axis in (1, 2))
-    return tuple(distance_m / float(np.median(s[s > 0])) if s.any() else 0.0 for s in steps_m)
+    return np.array([distance_m / np.median(s[s > 0]) if s.any() else 0.0 for s in steps_m])

@@ -7,7 +7,7 @@ import numpy as np
 
 from deepformer_jax.acquisition import UNUSED, Recording
 from deepformer_jax.core.signal.demodulation import demodulate, describe_baseband, plan_demodulation
-from deepformer_jax.core.signal.faults import RING_DOWN_FRACTION
+from deepformer_jax.core.signal.offset import RING_DOWN_FRACTION
 from deepformer_jax.imaging.batches import find_most_common
 from deepformer_jax.imaging.pipeline import Pipeline
 
@@ -39,7 +39,7 @@ def find_echo_frequency_hz(recording: Recording) -> float:
         return recording.echo_frequency_hz or acquisition.center_frequency_hz
     frame = next((frame for frame in recording if frame.any()), recording[0])
     iq = np.asarray(demodulate(frame[len(frame) // 2][None], plan_demodulation(acquisition)))
-    iq = iq[..., int(RING_DOWN_FRACTION * iq.shape[-1]) :]
+    iq = iq[..., int(RING_DOWN_FRACTION * iq.shape[-1]) :].astype(complex)
     cycles = float(np.angle(np.sum(iq[..., 1:] * iq[..., :-1].conj()))) / (2 * np.pi)
     baseband = describe_baseband(acquisition)
     frequency_hz = baseband.modulation_frequency_hz + cycles * baseband.sampling_frequency_hz

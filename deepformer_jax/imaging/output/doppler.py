@@ -12,6 +12,7 @@ from deepformer_jax._utils import files, yaml_settings
 from deepformer_jax._utils.errors import require_type
 from deepformer_jax._utils.settings import Settings
 from deepformer_jax.imaging.doppler import DopplerImage, DopplerImages, DopplerStream
+from deepformer_jax.imaging.doppler.detection import mask_power_image
 from deepformer_jax.imaging.output import arrays, check_destination, check_playback_rate, pictures
 from deepformer_jax.imaging.output.scan_conversion import ScanConverter
 
@@ -90,6 +91,8 @@ def _write_pictures(
                 nyquist_m_s / np.pi * np.arctan2(convert(np.sin(phase)), convert(np.cos(phase)))
             )
             mask &= convert(image.coherence) >= display.min_coherence
+        else:
+            mask &= convert(1.0 * mask_power_image(image.power, image.coherence)) >= 0.5
         return overlay.draw(convert(image.bmode), values, mask)
 
     with arrays.write_npy_files(images, path.parent) as npy_paths:
