@@ -43,8 +43,8 @@ from .imaging.stream import Images as Images
 from .imaging.stream import Stream as Stream
 from .imaging.stream import reconstruct as reconstruct
 from .models.architecture import Architecture as Architecture
-from .models.loading import load_model as load_model
-from .models.weights import save_model as save_model
+from .models.storage.loading import load_model as load_model
+from .models.storage.loading import save_model as save_model
 from .workflows.comparison import compare as compare
 from .workflows.config import load_config as load_config
 from .workflows.dataset_building import build_dataset as build_dataset

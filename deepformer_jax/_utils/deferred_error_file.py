@@ -23,7 +23,7 @@ class DeferredErrorFile(io.FileIO):
         self._error: OSError | None = None
         self._unwritten_blocks: list[tuple[int, bytes]] = []
 
-    def __exit__(self, error_type: Any, *_: object, **__: object) -> None:
+    def __exit__(self, error_type: Any, error: Any, traceback: Any, /) -> None:
         self.close()
         if error_type is None:
             self.raise_deferred_error()

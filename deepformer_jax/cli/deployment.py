@@ -30,7 +30,7 @@ def export(
             inspect lists, and those of --correct-aberration and --scan-lines-focus.
     """
     from deepformer_jax.imaging.export import check_export_options
-    from deepformer_jax.models import weights
+    from deepformer_jax.models.storage import weights
 
     imaging_options = imaging_options or ImagingOptions()
     if weights.has_suffix(out):

@@ -14,7 +14,7 @@ from deepformer_jax.datasets.split import FrameId
 from deepformer_jax.datasets.targets import CLEAN, Envelope
 from deepformer_jax.imaging.pipeline import Pipeline
 from deepformer_jax.models.model import Model
-from deepformer_jax.training.checkpoints import Validation
+from deepformer_jax.models.storage.checkpoints import Validation
 
 FULL = Subsampling()
 BASELINES = ("slsc", "cf", "rdas", "das", "dmas", "mv")

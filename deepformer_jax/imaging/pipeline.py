@@ -239,7 +239,7 @@ def resolve_method(method: Any, model: Any = None) -> Method:
             )
     elif method is not None:
         raise InputError(f"model rules out method, which is {method!r}")
-    from deepformer_jax.models.loading import resolve_model  # Flax is slow to import
+    from deepformer_jax.models.storage.loading import resolve_model  # Flax is slow to import
 
     return resolve_model(method if model is None else model)
 

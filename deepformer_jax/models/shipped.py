@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from deepformer_jax.models import weights
 from deepformer_jax.models.model import Model
+from deepformer_jax.models.storage import weights
 
 
 def get_path(name: str) -> Path:

@@ -15,8 +15,8 @@ from deepformer_jax._utils.progress import Progress
 from deepformer_jax.datasets.batches import Pairs
 from deepformer_jax.datasets.dataset import Dataset
 from deepformer_jax.models.model import Model
+from deepformer_jax.models.storage.checkpoints import Record
 from deepformer_jax.training import parallel
-from deepformer_jax.training.checkpoints import Record
 from deepformer_jax.training.monitor import Monitor
 from deepformer_jax.training.run import Run
 from deepformer_jax.training.step import State, TrainingSetup, create_initial_state, train_step

@@ -16,7 +16,7 @@ from deepformer_jax._utils.progress import Progress
 from deepformer_jax.core.similarity import compute_similarity
 from deepformer_jax.datasets.batches import Pairs
 from deepformer_jax.models.model import Model
-from deepformer_jax.training.checkpoints import Record, Validation
+from deepformer_jax.models.storage.checkpoints import Record, Validation
 from deepformer_jax.training.run import Run
 from deepformer_jax.training.step import State, TrainingSetup
 

@@ -10,21 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import jax
 
 from deepformer_jax._utils import files, temporary_directories
-from deepformer_jax._utils.errors import InputError, add_error_context
+from deepformer_jax._utils.errors import InputError
 from deepformer_jax._utils.settings import Settings
 from deepformer_jax.datasets.split import FrameId
 from deepformer_jax.datasets.targets import Target
-from deepformer_jax.models.architecture import compute_variable_shapes
-from deepformer_jax.models.model import Model
-from deepformer_jax.models.registry import Network, resolve_architecture
+from deepformer_jax.models.registry import Network
 from deepformer_jax.models.spec import ModelSpec
-from deepformer_jax.training.checkpoints import Checkpoints, Record, Validation
-from deepformer_jax.training.migration.settings import migrate_format_1
+from deepformer_jax.models.storage.checkpoints import Record, Validation
+from deepformer_jax.models.storage.run import FORMAT_VERSION, StoredRun
 
-FORMAT_VERSION = 2
 LIBRARIES = (
     "deepformer-jax",
     "jax",
@@ -49,22 +45,17 @@ class Description(Settings):
     versions: dict[str, str]
 
 
-class Run:
+class Run(StoredRun):
     """A run's directory, with the Python objects that it was trained with and cannot store."""
 
     def __init__(
         self, directory: Path, network: Network | None = None, target: Target | None = None
     ) -> None:
-        self.directory, self.network, self.target = directory, network, target
-        self.name = directory.resolve().name
-        self.checkpoints = Checkpoints(directory / "checkpoints")
+        super().__init__(directory, network)
+        self.target, self.name = target, directory.resolve().name
         self.spill_directory = directory / "aligned_frames"
         """The on-disk frame cache, which exists only during training."""
-        self._description_file = directory / "run.json"
         self._history_file = directory / "history.json"
-
-    def __fspath__(self) -> str:
-        return str(self.directory)
 
     @contextlib.contextmanager
     def acquire_lock(self) -> Iterator[None]:
@@ -90,7 +81,7 @@ class Run:
         Training writes `run.json` first, so without a valid one the other paths are foreign.
         """
         advice = "choose a new --workdir"
-        if self._description_file.exists():
+        if self.description_file.exists():
             try:
                 self.read_description()
                 return
@@ -102,24 +93,10 @@ class Run:
             )
 
     def read_description(self) -> Description:
-        if not self._description_file.is_file():
-            raise InputError(f"{self.directory}: not a run, since it has no run.json")
-        try:
-            stored = json.loads(self._description_file.read_bytes())
-            if stored["format_version"] == 1:
-                stored = migrate_format_1(stored)
-            if stored["format_version"] == FORMAT_VERSION:
-                return Description.model_validate(stored)
-        except (ValueError, LookupError, TypeError) as error:
-            raise InputError(
-                f"{self._description_file}: the file is corrupt, or another program wrote it"
-            ) from error
-        raise InputError(
-            f"{self.directory}: run format {stored['format_version']} needs a newer deepformer-jax"
-        )
+        return self.read_json(Description)
 
     def write_description(self, description: Description) -> None:
-        files.write_text(self._description_file, description.model_dump_json(indent=1))
+        files.write_text(self.description_file, description.model_dump_json(indent=1))
 
     def read_latest_record(self) -> Record:
         """Return the record of the last valid checkpoint, or an empty record for step 0."""
@@ -134,15 +111,6 @@ class Run:
         """Write `history.json`, a human-readable copy. The checkpoints are authoritative."""
         entries = [entry.model_dump() for entry in record.history]
         files.write_text(self._history_file, json.dumps(entries, indent=1))
-
-    def load_model(self, *, latest: bool = False) -> tuple[Model, int]:
-        """Return the checkpoint with the highest validation SSIM, or the latest, and its step."""
-        spec = self.read_description().model
-        with add_error_context(self.directory):
-            architecture = resolve_architecture(spec.config.network, self.network)
-        shapes = compute_variable_shapes(architecture, spec)
-        variables, step = self.checkpoints.restore_variables(shapes, latest=latest)
-        return Model(architecture, spec, jax.device_put(variables)), step
 
 
 def _is_vacant(path: Path) -> bool:

@@ -143,7 +143,7 @@ def _derive_label(item: Any, kind: str) -> str:
 
 def _resolve_choice(item: Any, kind: str, strength: Any) -> Method:
     if strength is not None and item == "declutter":
-        from deepformer_jax.models.loading import load_model  # Flax is slow to import
+        from deepformer_jax.models.storage.loading import load_model  # Flax is slow to import
 
         return load_model(item, strength=strength)
     return resolve_method(item) if kind == "method" else resolve_method(None, item)

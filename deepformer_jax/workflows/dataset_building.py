@@ -20,7 +20,7 @@ from deepformer_jax.datasets.sources import (
 from deepformer_jax.datasets.split import Splits, split_sources
 from deepformer_jax.datasets.targets import Target
 from deepformer_jax.imaging.adjustment import Adjustments
-from deepformer_jax.training.migration.datasets import find_stored_splits, keep_stored_build
+from deepformer_jax.training.stored_datasets import find_stored_splits, keep_stored_build
 from deepformer_jax.workflows.config import Config, replace_settings
 
 

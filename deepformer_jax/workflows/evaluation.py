@@ -30,9 +30,9 @@ from deepformer_jax.imaging.pipeline import create_pipeline
 from deepformer_jax.models import SHIPPED_NAMES, shipped
 from deepformer_jax.models.model import DISPLAY_KEYS
 from deepformer_jax.models.registry import Network
-from deepformer_jax.training.checkpoints import Validation
-from deepformer_jax.training.migration.datasets import load_training_frame_ids, open_stored_dataset
+from deepformer_jax.models.storage.checkpoints import Validation
 from deepformer_jax.training.run import Run, open_run
+from deepformer_jax.training.stored_datasets import load_training_frame_ids, open_stored_dataset
 from deepformer_jax.workflows.config import Config
 from deepformer_jax.workflows.dataset_building import create_builder, open_and_split_sources
 

@@ -7,8 +7,9 @@ import cyclopts
 
 from deepformer_jax.acquisition.default_grid import GridConfig
 from deepformer_jax.core.recipe import DYNAMIC_RANGE_DB
-from deepformer_jax.models import shipped, weights
+from deepformer_jax.models import shipped
 from deepformer_jax.models.model import Model
+from deepformer_jax.models.storage import weights
 from deepformer_jax.training.run import Run
 
 

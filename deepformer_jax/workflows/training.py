@@ -24,21 +24,22 @@ from deepformer_jax.datasets.split import (
     includes_test_directory,
 )
 from deepformer_jax.datasets.targets import Target
-from deepformer_jax.models import SHIPPED_NAMES, weights
+from deepformer_jax.models import SHIPPED_NAMES
 from deepformer_jax.models.architecture import compute_variable_shapes
 from deepformer_jax.models.coverage import summarize_scan
-from deepformer_jax.models.loading import load_model
 from deepformer_jax.models.model import Model
 from deepformer_jax.models.registry import Network, resolve_architecture
 from deepformer_jax.models.spec import ModelSpec
+from deepformer_jax.models.storage import weights
+from deepformer_jax.models.storage.checkpoints import Record
+from deepformer_jax.models.storage.loading import load_model
+from deepformer_jax.models.storage.migration import keep_migrated_settings
 from deepformer_jax.training import parallel
-from deepformer_jax.training.checkpoints import Record
 from deepformer_jax.training.loop import run_training_loop
-from deepformer_jax.training.migration.datasets import load_training_frame_ids
-from deepformer_jax.training.migration.settings import keep_migrated_settings
 from deepformer_jax.training.objectives import Loss, resolve_loss, resolve_optimizer
 from deepformer_jax.training.run import Description, Run, get_library_versions
 from deepformer_jax.training.step import TrainingSetup
+from deepformer_jax.training.stored_datasets import load_training_frame_ids
 from deepformer_jax.workflows.config import Config, flatten_settings, replace_settings
 from deepformer_jax.workflows.dataset_building import create_builder
 

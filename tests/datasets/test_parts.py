@@ -12,7 +12,7 @@ from deepformer_jax.datasets import example
 from deepformer_jax.datasets.manifest import Manifest
 from deepformer_jax.datasets.sources import open_recorded_sources
 from deepformer_jax.datasets.split import list_frames
-from deepformer_jax.training.migration.datasets import keep_stored_build
+from deepformer_jax.training.stored_datasets import keep_stored_build
 from tests.formats.matlab_files import save_variables
 from tests.formats.sequence_files import (
     FLAT_M,

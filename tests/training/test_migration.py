@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from deepformer_jax.training.migration.settings import keep_migrated_settings
+from deepformer_jax.models.storage.migration import keep_migrated_settings
 from deepformer_jax.training.run import Run
 from deepformer_jax.workflows.config import Config
 

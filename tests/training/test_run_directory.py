@@ -9,7 +9,7 @@ import pytest
 
 import deepformer_jax as df
 from deepformer_jax._utils import files
-from deepformer_jax.training import checkpoints
+from deepformer_jax.models.storage import checkpoints
 from deepformer_jax.training.run import Run
 from tests.training.processes import TINY_CONFIG, restore_latest_state
 

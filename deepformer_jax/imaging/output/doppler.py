@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from deepformer_jax._utils import files, yaml_settings
+from deepformer_jax._utils import files
 from deepformer_jax._utils.errors import require_type
 from deepformer_jax._utils.settings import Settings
 from deepformer_jax.imaging.doppler import DopplerImage, DopplerImages, DopplerStream
@@ -49,8 +49,12 @@ def save_doppler(
         max_velocity_m_s: The end of the colour scale. Default: the Nyquist velocity.
         frames_per_s: How fast a loop plays.
     """
-    arguments = locals()
-    display = yaml_settings.validate(Display, {key: arguments[key] for key in Display.model_fields})
+    display = Display(
+        mode=mode,
+        power_range_db=power_range_db,
+        min_coherence=min_coherence,
+        max_velocity_m_s=max_velocity_m_s,
+    )
     require_type("images", images, DopplerImages, DopplerStream)
     require_type("path", path, str, os.PathLike)
     path = Path(path)

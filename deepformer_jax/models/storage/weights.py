@@ -18,10 +18,10 @@ import safetensors.numpy
 from flax import traverse_util
 
 from deepformer_jax._utils import files, yaml_settings
-from deepformer_jax._utils.errors import InputError, add_error_context, require_type
+from deepformer_jax._utils.errors import InputError, add_error_context
 from deepformer_jax.models.architecture import compute_variable_shapes
 from deepformer_jax.models.model import Model
-from deepformer_jax.models.registry import ARCHITECTURES, Network, resolve_architecture
+from deepformer_jax.models.registry import Network, resolve_architecture
 from deepformer_jax.models.spec import ModelSpec
 
 SUFFIX = ".safetensors"
@@ -38,25 +38,6 @@ def has_suffix(path: str | os.PathLike[str]) -> bool:
 def is_weights_path(path: str | os.PathLike[str]) -> bool:
     """Whether `path` names a model file, and not a run's directory. It need not exist."""
     return has_suffix(path) and not Path(path).is_dir()
-
-
-def save_model(model: Model, path: str | os.PathLike[str]) -> None:
-    """Write a model's weights and settings, with no path or subject name, for `load_model`.
-
-    Args:
-        model: From `load_model`, without `strength`.
-        path: A `.safetensors` file. Only an earlier model file is replaced.
-    """
-    require_type("model", model, Model)
-    require_type("path", path, str, os.PathLike)
-    path = Path(path)
-    with add_error_context(path):
-        if not is_weights_path(path):
-            raise InputError(f"the output must be a file whose name ends in {SUFFIX}")
-        if model.architecture != ARCHITECTURES.get(model.spec.config.network, model.architecture):
-            raise InputError("strength is not stored; load the model without it")
-    files.require_replaceable(path, _is_model_file, "is not a deepformer-jax model")
-    write_weights(path, model)
 
 
 def write_weights(path: Path, model: Model, training: dict[str, Any] | None = None) -> None:
@@ -102,7 +83,7 @@ def check_variable_shapes(model: Model) -> None:
             )
 
 
-def _is_model_file(path: Path) -> bool:
+def is_model_file(path: Path) -> bool:
     try:
         return bool(_read_header(path))
     except InputError:

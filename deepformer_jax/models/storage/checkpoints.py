@@ -16,7 +16,6 @@ from deepformer_jax._utils import files
 from deepformer_jax._utils.errors import InputError, add_error_context
 from deepformer_jax._utils.settings import Settings
 from deepformer_jax._utils.temporary_directories import TEMPORARY_PREFIX, remove_all_directories
-from deepformer_jax.training.step import State
 
 RETAINED_LATEST_COUNT = 2
 """The number of most recent checkpoints to retain, so that a corrupt one has a fallback."""
@@ -75,12 +74,12 @@ class Checkpoints:
             logger.warning("%s fails its checksums, so it is skipped", self.directory / str(step))
         return [record for record in records.values() if record]
 
-    def restore_state(self, step: int, shapes: State) -> State:
-        """Restore the state at `step` as NumPy arrays. No other process may be training the run."""
+    def restore_state(self, step: int, shapes: Any) -> Any:
+        """Restore the `State` at `step` as NumPy arrays. No other process may be training."""
         with add_error_context(directory := self.directory / str(step)):
             variables = _restore_tree(directory / "variables", shapes.variables)
             optimiser = _restore_tree(directory / "optimiser", shapes.optimiser)
-        return State(jax.numpy.int32(step), variables, optimiser)
+        return shapes._replace(step=jax.numpy.int32(step), variables=variables, optimiser=optimiser)
 
     def restore_variables(self, shapes: Any, *, latest: bool) -> tuple[Any, int]:
         """Return the latest or else the best variables, and their step. Safe during training."""
@@ -101,11 +100,11 @@ class Checkpoints:
                         return _restore_tree(snapshot, shapes), step
         raise InputError(f"{self.directory.parent}: the run has no checkpoint; train it first")
 
-    def save(self, state: State, record: Record) -> None:
+    def save(self, state: Any, record: Record) -> None:
         """Save a checkpoint, then delete all but the latest and the best. Rename corrupt ones.
 
         Args:
-            state: In host memory, as from `jax.device_get`.
+            state: The training `State` in host memory, as from `jax.device_get`.
             record: Its `step` names the checkpoint.
         """
         destination, records = self.directory / str(record.step), []

@@ -1,0 +1,1 @@
+"""The stored forms of a model: files, runs and their checkpoints, of every released format."""

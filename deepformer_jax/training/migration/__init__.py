@@ -1,1 +1,0 @@
-"""What lets the runs and datasets of earlier releases load, resume and be evaluated."""
