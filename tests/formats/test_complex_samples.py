@@ -7,11 +7,12 @@ import sys
 import h5py
 import numpy as np
 import pytest
+import scipy.ndimage
 import scipy.signal
 
-from deepformer_jax import InputError, open_recording
+from deepformer_jax import InputError, Recording, open_recording
 from deepformer_jax.formats import common
-from deepformer_jax.formats.iq import checks
+from deepformer_jax.formats.iq import checks, focus
 from tests.formats.bare_files import write_container, write_sidecar
 from tests.formats.point_files import (
     ANGLES,
@@ -146,6 +147,36 @@ def test_conjugated_hdf5_names_q_sign(tmp_path, file_format):
     assert recording.files == (tmp_path / "scan.h5.yaml", path)
 
 
+@pytest.mark.parametrize("angles_rad", [[0.0], [-0.1, 0.0, 0.1]])
+def test_conjugated_narrow_band_speckle_is_refused(angles_rad):
+    """One plane wave needs a contrast, here a disc. Several also tell by uniform speckle."""
+    generator, element_x_m = np.random.default_rng(0), (np.arange(96) - 47.5) * 0.2e-3
+    point_m = generator.uniform(-12e-3, 12e-3, 1500) + 1j * generator.uniform(6e-3, 24e-3, 1500)
+    is_dark = (np.abs(point_m - 15e-3j) > 4e-3) & (len(angles_rad) == 1)
+    amplitude = generator.normal(size=1500) * np.where(is_dark, 0.1, 1)
+    transmit_m = (point_m * np.exp(1j * np.reshape(angles_rad, (-1, 1, 1)))).imag
+    periods = (transmit_m + np.abs(point_m - element_x_m[:, None])) / 1540 * CENTER_HZ
+    impulses = np.zeros((len(angles_rad), 96, 4 * 200), complex)
+    index = (*np.indices(periods.shape)[:2], np.rint(4 * periods).astype(int))
+    np.add.at(impulses, index, amplitude * np.exp(-2j * np.pi * periods))
+    iq = scipy.ndimage.gaussian_filter1d(impulses, 4 * 2.5)[..., :640:4]
+
+    def open_samples(samples):
+        return Recording.from_array(
+            samples,
+            axes=["transmit", "channel", "sample"],
+            sampling_frequency_hz=CENTER_HZ,
+            center_frequency_hz=CENTER_HZ,
+            probe={"elements": 96, "pitch_m": 0.2e-3},
+            transmits={"kind": "plane-wave", "angle_rad": angles_rad},
+        )
+
+    for scale in (1, 1e-25, 1e25):
+        assert not checks.is_conjugated(iq.conj(), open_samples(scale * iq).acquisition)
+        with pytest.raises(InputError, match="q_sign: -1"):
+            open_samples(scale * iq.conj())
+
+
 @pytest.mark.parametrize("sampling_hz", [2.5e6, 5e6, 10e6, 20e6])
 @pytest.mark.parametrize("pulse_periods", [0.7, 1.2, 2, 4])
 def test_valid_baseband_is_never_contradicted(sampling_hz, pulse_periods):
@@ -165,6 +196,7 @@ def test_valid_baseband_is_never_contradicted(sampling_hz, pulse_periods):
         echoes = np.exp(-((lag_s * CENTER_HZ / pulse_periods) ** 2) + 1j * phase_rad)
         samples = echoes.sum(axis=0, keepdims=True)
         assert not checks.is_conjugated(samples, metadata)
+        assert not focus.has_sharper_conjugate(samples, metadata)
         assert not checks.is_analytic_rf(samples, metadata)
         assert not checks.is_out_of_band(samples, metadata)
 

@@ -11,7 +11,7 @@ import numpy as np
 from deepformer_jax._utils.errors import InputError
 from deepformer_jax.acquisition import Acquisition, Frame, Recording, Values
 from deepformer_jax.formats import common
-from deepformer_jax.formats.iq import checks
+from deepformer_jax.formats.iq import checks, focus
 
 MIN_MIRROR_DISTANCE = 0.6
 """Between the band of real RF and its mirror image, relative to the centre frequency."""
@@ -49,7 +49,7 @@ def convert_complex_recording(
     """
     if recording.n_frames < 1:
         return recording
-    excerpt, acquisition = _read_excerpt(recording, read_transmit)
+    excerpt, acquisition, transmit_indices = _read_excerpt(recording, read_transmit)
     modulation_hz = _resolve_modulation_hz(
         excerpt, acquisition, keys, keys_location, is_modulation_stated
     )
@@ -69,7 +69,11 @@ def convert_complex_recording(
 
     if output_hz and keys.q_sign is None:
         baseband = dataclasses.replace(acquisition, modulation_frequency_hz=output_hz)
-        if checks.is_conjugated(convert_samples(excerpt), baseband):
+        iq = convert_samples(excerpt)
+        start_s = np.broadcast_to(carrier_start_s, len(recording.acquisition.transmits))
+        if checks.is_conjugated(iq, baseband) or focus.has_sharper_conjugate(
+            iq, baseband, start_s[transmit_indices] if modulation_hz else 0.0
+        ):
             raise InputError(
                 "the carrier phase across channels contradicts the echo delays, so Q has the "
                 f"opposite sign; set `q_sign: -1` in {keys_location} "
@@ -100,18 +104,19 @@ def describe_override_file(path: Path) -> str:
 
 def _read_excerpt(
     recording: Recording, read_transmit: Callable[[int, int], np.ndarray] | None
-) -> tuple[Frame, Acquisition]:
+) -> tuple[Frame, Acquisition, np.ndarray]:
     """Read a few transmits from across the recording, since its first frames can be blank."""
     acquisition = recording.acquisition
     counts = recording.n_frames, len(acquisition.transmits)
     indices = np.unique(np.stack(list(map(checks.select_indices, counts)), axis=1), axis=0)
     read_transmit = read_transmit or (lambda frame, transmit: recording.read_frame(frame)[transmit])
     samples = np.stack([read_transmit(frame, transmit) for frame, transmit in indices.tolist()])
-    return samples, dataclasses.replace(
-        acquisition,
-        transmits=acquisition.transmits[indices[:, 1]],
-        channel_element=acquisition.channel_element[indices[:, 1]],
+    transmits = indices[:, 1]
+    elements = acquisition.channel_element[transmits]
+    excerpt = dataclasses.replace(
+        acquisition, transmits=acquisition.transmits[transmits], channel_element=elements
     )
+    return samples, excerpt, transmits
 
 
 def _resolve_modulation_hz(
