@@ -75,7 +75,10 @@ def form_image(
     if not pipeline.method.is_learned:
         return pipeline.beamform(data, executor=executor)
     peak = pipeline.measure_levels(data, executor).reference
-    return pipeline.beamform(data, jnp.where(peak > 0, peak, 1), executor)
+    # The derivative of 1 / peak squares the samples' units, so the model gets a peak of 1.
+    scale = jax.lax.stop_gradient(jnp.where(peak > 0, peak, 1))
+    data = dataclasses.replace(data, samples=data.samples * (1 / scale))
+    return scale * pipeline.beamform(data, jnp.where(peak > 0, peak / scale, 1), executor)
 
 
 def _change_propagation(plan: Plan, speed_m_s: Any, positions_m: Any, delays_s: Any) -> Propagation:
