@@ -129,11 +129,14 @@ def estimate_aperture_m(probe: Probe, focus_m: Values) -> Values:
 
 
 def remove_offset(traces: Num[np.ndarray, "*trace sample"]) -> Inexact[np.ndarray, "*trace sample"]:
-    """Subtract each trace's mean. Leading and trailing zeros are padding, and remain zero."""
-    is_nonzero = traces != 0
-    is_recorded = np.logical_or.accumulate(is_nonzero, axis=-1)
-    is_recorded &= np.logical_or.accumulate(is_nonzero[..., ::-1], axis=-1)[..., ::-1]
-    traces = traces.astype(np.result_type(traces, np.float64))
+    """Subtract each trace's mean. Padding or blanking, a constant run at an end, becomes zero."""
+
+    def mask_leading_run(values: np.ndarray) -> np.ndarray:
+        is_run = np.logical_and.accumulate(values == values[..., :1], axis=-1)
+        return is_run & ((values[..., :1] == 0) | (is_run.sum(axis=-1, keepdims=True) >= 4))
+
+    is_recorded = ~(mask_leading_run(traces) | mask_leading_run(traces[..., ::-1])[..., ::-1])
+    traces = traces.astype(np.result_type(traces, np.float64)) * is_recorded
     sample_counts = np.maximum(is_recorded.sum(axis=-1, keepdims=True), 1)
     return np.where(is_recorded, traces - traces.sum(axis=-1, keepdims=True) / sample_counts, 0)
 

@@ -175,6 +175,10 @@ def test_conjugated_narrow_band_speckle_is_refused(angles_rad):
         assert not checks.is_conjugated(iq.conj(), open_samples(scale * iq).acquisition)
         with pytest.raises(InputError, match="q_sign: -1"):
             open_samples(scale * iq.conj())
+    iq[..., :6] = -32768 - 32768j  # a blanked receiver
+    open_samples(iq)
+    with pytest.raises(InputError, match="q_sign: -1"):
+        open_samples(iq.conj())
 
 
 @pytest.mark.parametrize("sampling_hz", [2.5e6, 5e6, 10e6, 20e6])
