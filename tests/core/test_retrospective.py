@@ -14,6 +14,13 @@ from deepformer_jax.core.delays.plan import create_plan
 from deepformer_jax.core.delays.transmit_field import compute_transmit_field
 from deepformer_jax.core.execution import execute_in_loop
 from deepformer_jax.core.signal.channel_data import prepare_channel_data
+from tests.speckle_scans import (
+    SPECKLE_GRID,
+    compute_edge_levels_db,
+    create_plane_waves,
+    create_speckle_frames,
+    create_unfocused_scan,
+)
 from tests.support import (
     CENTER_HZ,
     ELEMENT_X_M,
@@ -119,3 +126,14 @@ def test_image_at_the_end_of_the_traces_does_not_depend_on_rounding():
         for scan in (dataclasses.replace(SCAN, sound_speed_m_s=SPEED_M_S * (1 + 1e-6)), SCAN)
     )
     assert np.abs(actual - expected).max() < 0.02 * np.abs(expected).max()
+
+
+@pytest.mark.parametrize(
+    "scan",
+    [create_plane_waves(-10, 0, 10), SCAN, create_unfocused_scan(ELEMENT_X_M, 1, focus_m=0.0)],
+    ids=["plane", "focused", "single-element"],
+)
+def test_speckle_at_the_edges_has_the_level_of_the_center(scan):
+    options = {"method": "rdas", "grid": SPECKLE_GRID, "mask_faulty_channels": False}
+    images = [df.form_image(frame, scan, **options) for frame in create_speckle_frames(scan, 24)]
+    np.testing.assert_allclose(compute_edge_levels_db(images), 0, atol=1)

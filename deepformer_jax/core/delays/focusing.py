@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from deepformer_jax.acquisition import UNUSED
 from deepformer_jax.core.beamformers.channel_sums import sum_terms
 from deepformer_jax.core.delays.delayed_channels import EchoReader
 from deepformer_jax.core.delays.geometry import Geometry, Rays
@@ -18,6 +19,7 @@ from deepformer_jax.core.delays.subapertures import (
 from deepformer_jax.core.delays.transmit_field import compute_transmit_field
 from deepformer_jax.core.delays.wavefronts import locate_in_beams, locate_pixels
 from deepformer_jax.core.primitives import (
+    compute_phasor,
     compute_power,
     materialize,
     scale_complex,
@@ -32,6 +34,8 @@ MIN_FIELD_POWER = 0.15
 """Of a typical transmit's. Where all transmits together give less, the gain is not restored."""
 MIN_RECEIVE_FRACTION = 0.25
 """Of the aperture. Unit gain from fewer channels would make their side lobes as high as a peak."""
+MIN_EDGE_GAIN = 0.5
+"""For pixels beyond the probe's ends, whose aperture vanishes."""
 FOCAL_GAIN_FRACTION = 0.7
 """DAS shows speckle at 0.8 of the focal gain's level at the focus, and 0.5 far from it."""
 BEAM_ENERGY = 0.8
@@ -87,7 +91,10 @@ def plan_focusing(data: ChannelData, geometry: Geometry, rays: Rays, part_count:
     scale = divide_or_zero(shadow * reference, gain * (gain > 1e-12))
     if not geometry.is_compounded and geometry.zone_size > 1:
         scale *= _compute_speckle_equalization(geometry, rays, field_power)
-    return Focusing(indices, time_s, weights, scale, fractions * (scale / reference)[None])
+    fractions *= (scale / reference)[None]
+    is_recorded = (data.channel_table[indices[:, None], reader.ranks[None]] != UNUSED).any(axis=0)
+    scale *= _compute_edge_gain(geometry, rays, aperture.offset, is_recorded)
+    return Focusing(indices, time_s, weights, scale, fractions)
 
 
 def compute_reference_amplitude(geometry: Geometry, depth_m: Any) -> Array:
@@ -132,6 +139,30 @@ def _select_neighbours(geometry: Geometry, rays: Rays) -> tuple[Array, Array]:
     taper = jnp.clip(count / 2 - jnp.abs(ranks - position), 0, 1)
     is_in_zone = ranks // geometry.zone_size == position.astype(int) // geometry.zone_size
     return order[jnp.clip(ranks, 0, len(order) - 1)], taper * is_in_zone
+
+
+def _compute_edge_gain(geometry: Geometry, rays: Rays, offset: Array, is_recorded: Array) -> Array:
+    """Return the gain that keeps speckle uniform where the probe's end truncates the aperture.
+
+    At unit gain for a point, speckle's power is in proportion to the beam's width, and so to the
+    inverse of the aperture's. The transmits' range of angles is truncated in about the same ratio.
+    The gain is 1 where the channels at `offset` are centred on the ray.
+    """
+    margin = geometry.pitch_m / (2 * jnp.abs(rays.half_aperture_m))
+    left = jnp.where(is_recorded, offset, offset[-1:]).min(axis=0) - margin
+    right = jnp.where(is_recorded, offset, offset[:1]).max(axis=0) + margin
+    half_span = (offset[-1] - offset[0]) / 2 + margin
+    actual, centered = map(_compute_effective_width, (left, -half_span), (right, half_span))
+    return jnp.sqrt(jnp.clip(divide_or_zero(actual, centered), MIN_EDGE_GAIN**2, 1))
+
+
+def _compute_effective_width(left: Array, right: Array) -> Array:
+    """Return (∫ w)² / ∫ w² for the cosine window w, between the offsets `left` and `right`."""
+    limits = jnp.clip(jnp.stack([left, right]), -1, 1)
+    phasor = compute_phasor(limits / 4)
+    integrals = jnp.stack([phasor.imag, limits * (jnp.pi / 2) + phasor.imag * phasor.real], axis=1)
+    amplitude, power = integrals[1] - integrals[0]
+    return amplitude**2 / jnp.maximum(power, 1e-4)
 
 
 def _compute_speckle_equalization(geometry: Geometry, rays: Rays, field_power: Array) -> Array:

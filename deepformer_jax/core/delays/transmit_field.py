@@ -69,7 +69,7 @@ def _find_stationary_phase(cycles: Array, spacing: Array, weight: Array) -> Arra
     """
     if len(cycles) == 1:
         return cycles[0]
-    slope = jnp.diff(cycles, axis=0) / spacing[1:]
+    slope = 2 * jnp.diff(cycles, axis=0) / (spacing[:-1] + spacing[1:])
     left, right = jnp.abs(weight[:-1]), jnp.abs(weight[1:])
     # An element without a firing neighbour counts only if no two neighbours fire.
     stationarity = left * right / (1 + (2 * slope) ** 2) ** 3
