@@ -21,7 +21,9 @@ from deepformer_jax.models.declutter.features import (
     Features,
     compute_features,
 )
+from deepformer_jax.models.declutter.mirroring import apply_symmetrically
 from deepformer_jax.models.declutter.network import DeclutterNetwork
+from deepformer_jax.models.declutter.power_floor import PowerFloor
 from deepformer_jax.models.spec import ModelConfig, ModelSpec
 
 CHECKED_INVARIANTS = (
@@ -74,7 +76,8 @@ class DeclutterArchitecture(Architecture):
         # The image does not depend on the reference, whose derivative overflows if it is tiny.
         frame = frame._replace(reference=jax.lax.stop_gradient(frame.reference))
         module, features = self.build_module(spec), compute_features(frame)
-        return _apply_network(module, variables, features, self.strength, frame.reference)
+        floor = PowerFloor.from_plan(frame.plan)
+        return _apply_network(module, variables, features, floor, self.strength, frame.reference)
 
     def find_mismatches(self, spec: ModelSpec, plan: Plan) -> list[str]:
         scan = coverage.summarize_scan(plan)
@@ -86,12 +89,19 @@ class DeclutterArchitecture(Architecture):
 
 @jax.jit(static_argnames="module")
 def _apply_network(
-    module: DeclutterNetwork, variables: Variables, features: Array, strength: Any, reference: Any
+    module: DeclutterNetwork,
+    variables: Variables,
+    features: Array,
+    floor: PowerFloor,
+    strength: Any,
+    reference: Any,
 ) -> Array:
-    """Blend the two images' levels in decibels, and their phases linearly."""
-    output: Any = module.apply(variables, features[None], method="form_image")
-    full, plain = output.image[0], output.retrospective[0]
+    """Blend the two images' levels in decibels, and their phases linearly. Then apply `floor`."""
+    full, plain = apply_symmetrically(
+        lambda half: module.apply(variables, half, method="form_image"), features
+    )
     blend = plain + strength * (full - plain)
     log_full, log_plain = (jnp.log(compute_power(image) + 1e-18) for image in (full, plain))
     amplitude = jnp.exp((log_plain + strength * (log_full - log_plain)) / 2)
-    return blend * (rsqrt_or_zero(compute_power(blend)) * amplitude * reference)
+    blend *= rsqrt_or_zero(compute_power(blend)) * amplitude
+    return floor.apply(blend, plain, features) * reference

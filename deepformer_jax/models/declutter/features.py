@@ -19,6 +19,8 @@ PART_COUNT = 8
 """Sub-apertures on transmit and on receive."""
 WHITE = 1024.0
 """The reference level in the features' units, in which half precision reaches down to −140 dB."""
+FRACTION_SCALE = 3
+"""Multiplies the transmit fractions, so that they are of order 1."""
 GEOMETRY_COUNT = PART_COUNT + 6
 FEATURE_COUNT = 2 * PART_COUNT**2 + 2 + GEOMETRY_COUNT
 
@@ -83,7 +85,7 @@ def _compute_block_features(
             values.real,
             values.imag,
             jnp.sqrt(powers + 1e-20),
-            3 * matrix.transmit_fractions,
+            FRACTION_SCALE * matrix.transmit_fractions,
             jnp.stack(jnp.broadcast_arrays(*scalars)),
         ]
     )

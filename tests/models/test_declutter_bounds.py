@@ -1,0 +1,120 @@
+"""What holds for declutter whatever its weights are: the power floor, symmetry and gradients."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+from scipy import ndimage
+
+import deepformer_jax as df
+from tests.speckle_scans import (
+    SPECKLE_GRID,
+    compute_edge_levels_db,
+    create_plane_waves,
+    create_speckle_frames,
+)
+from tests.support import create_noise_frame, relative_error
+
+pytestmark = pytest.mark.xdist_group("the declutter model")
+
+CLOSE_WAVES = create_plane_waves(-1, 0, 1)
+WINDOW_PIXELS = (5.1, 2.3)
+"""1.5 wavelengths, on `SPECKLE_GRID`."""
+
+
+def form_images(frames, acquisition=CLOSE_WAVES, strength=1.0, is_black=False):
+    """`is_black` saturates the network's learnt attenuation, so that it rejects every echo."""
+    model = df.load_model("declutter", strength=strength)
+    if is_black:
+        variables = jax.tree.map(np.array, model.variables)
+        (layer,) = (
+            layer
+            for layer in variables["params"]["_UNet_0"].values()
+            if np.shape(layer.get("bias")) == (1,)
+        )
+        layer["bias"] += 30
+        model = dataclasses.replace(model, variables=variables)
+    options = {"method": model, "grid": SPECKLE_GRID, "mask_faulty_channels": False}
+    return np.stack([df.form_image(frame, acquisition, **options) for frame in frames])
+
+
+def compute_local_change_db(actual, expected):
+    actual, expected = (
+        ndimage.gaussian_filter(np.abs(images) ** 2, (0, *WINDOW_PIXELS), mode="constant")
+        for images in (actual, expected)
+    )
+    return 10 * np.log10(actual / expected + 1e-12)
+
+
+@pytest.fixture(scope="module")
+def speckle():
+    return create_speckle_frames(CLOSE_WAVES)
+
+
+@pytest.mark.parametrize("strength", [0.3, 1.0])
+def test_speckle_keeps_its_level_and_phase_if_the_network_rejects_it(speckle, strength):
+    actual = form_images(speckle, strength=strength, is_black=True)
+    expected = form_images(speckle, strength=0.0)
+    assert np.abs(compute_local_change_db(actual, expected)).max() < 1.5
+    assert abs(np.angle(np.vdot(expected, actual))) < 0.02
+
+
+def test_floor_does_not_restore_noise_that_differs_between_transmits():
+    noise = [create_noise_frame(CLOSE_WAVES)]
+    change_db = compute_local_change_db(
+        form_images(noise, is_black=True), form_images(noise, strength=0.0)
+    )
+    assert np.median(change_db[..., 10:-10]) < -10
+
+
+def test_mirrored_data_gives_the_mirrored_image(speckle):
+    mirrored = form_images(speckle[:, ::-1, ::-1])[..., ::-1]
+    assert relative_error(mirrored, form_images(speckle)) < 1e-3
+
+
+def test_edges_of_one_plane_wave_have_the_level_of_the_center():
+    scan = create_plane_waves(0)
+    images = form_images(create_speckle_frames(scan, 24), scan)
+    np.testing.assert_allclose(compute_edge_levels_db(images), 0, atol=1)
+
+
+def test_strength_blends_levels_from_retrospective_das():
+    """Of noise, which the floor mostly leaves to the network."""
+    noise = [create_noise_frame(CLOSE_WAVES)]
+    none, half, full = (np.abs(form_images(noise, strength=s)) for s in (0.0, 0.5, 1.0))
+    plain = df.form_image(
+        noise[0], CLOSE_WAVES, method="rdas", grid=SPECKLE_GRID, mask_faulty_channels=False
+    )
+    assert relative_error(none[0], np.abs(plain)) < 1e-3
+    assert np.quantile(np.abs(half / np.sqrt(none * full) - 1), 0.25) < 1e-3
+
+
+def test_image_follows_the_gain_and_sign_of_the_samples(speckle):
+    assert relative_error(form_images(-0.01 * speckle), -0.01 * form_images(speckle)) < 1e-3
+    assert not form_images(0 * speckle).any()
+
+
+@pytest.mark.parametrize("name", ["rdas", "declutter"])
+def test_gradients_match_finite_differences(name):
+    method = df.load_model(name) if name == "declutter" else name
+    grid = df.Grid.from_axes(SPECKLE_GRID.origin_x_m[:12], SPECKLE_GRID.depth_m[:16])
+    options = {"method": method, "grid": grid, "mask_faulty_channels": False}
+    frame, direction = create_speckle_frames(CLOSE_WAVES, 2)
+    weights = np.random.default_rng(0).uniform(size=grid.shape)
+
+    @jax.jit
+    @jax.value_and_grad
+    def compute_loss(change):
+        """`change` holds a fraction of `direction` and a sound speed offset in units of 300 m/s."""
+        speed_m_s = CLOSE_WAVES.sound_speed_m_s + 300 * change[1]
+        samples = frame + change[0] * (frame + direction)
+        image = df.form_image(samples, CLOSE_WAVES, sound_speed_m_s=speed_m_s, **options)
+        return (weights * (image.real**2 + image.imag**2)).sum()
+
+    step = 2e-3
+    expected = [
+        (compute_loss(step * axis)[0] - compute_loss(-step * axis)[0]) / (2 * step)
+        for axis in np.eye(2)
+    ]
+    np.testing.assert_allclose(compute_loss(np.zeros(2))[1], expected, rtol=0.03)
