@@ -1,6 +1,7 @@
 """Contrast, resolution and speckle of each method, on simulated point and cyst phantoms."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from deepformer_jax.core import metrics as quality
 from deepformer_jax.core.recipe import Recipe
 from deepformer_jax.datasets.dataset import AcquiredFrame
 from deepformer_jax.datasets.targets import Envelope
+from deepformer_jax.evaluation.comparison.resolution import measure_point_spread
 from deepformer_jax.evaluation.methods import EvaluatedMethod, TrainedRun
 from deepformer_jax.evaluation.scoring import describe_method
 from deepformer_jax.imaging.options import Options
@@ -23,7 +25,7 @@ from deepformer_jax.simulation.scanner import Scanner
 
 MARGIN_WAVELENGTHS = 2.5
 """The margin excluded on both sides of the cyst's edge."""
-POINT_WINDOW_WAVELENGTHS = 4.0
+POINT_WINDOW_WAVELENGTHS = 8.0
 FINE_LINES_PER_TRANSMIT = 16
 STRIP_HALF_WIDTH_PITCHES = 12
 
@@ -99,19 +101,14 @@ def _measure_cyst(envelope: Envelope, grid: Grid, scanner: Scanner) -> dict[str,
 
 
 def _measure_points(envelope: Envelope, grid: Grid, scanner: Scanner) -> dict[str, float]:
-    half_width_m = POINT_WINDOW_WAVELENGTHS * scanner.wavelength_m
-    lateral_m, axial_m = [], []
-    for x_m, z_m in phantoms.compute_standard_points_m(scanner):
-        rows = np.abs(grid.z_m[:, 0] - z_m) < max(half_width_m, grid.depth_step_m)
-        lines = np.abs(grid.x_m[0] - x_m) < max(2 * half_width_m, 3 * scanner.pitch_m)
-        window = envelope[np.ix_(rows, lines)]
-        row, line = np.unravel_index(window.argmax(), window.shape)
-        lateral_m.append(_measure_width_m(window[row], grid.x_m[0, lines]))
-        axial_m.append(_measure_width_m(window[:, line], grid.z_m[rows, 0]))
-    return {"lateral_fwhm_m": float(np.mean(lateral_m)), "axial_fwhm_m": float(np.mean(axial_m))}
-
-
-def _measure_width_m(profile: np.ndarray, position_m: np.ndarray) -> float:
-    """Return the FWHM, or the window's width if `profile` does not fall to half within it."""
-    width_m = quality.compute_fwhm(profile, position_m)
-    return float(np.ptp(position_m)) if np.isnan(width_m) else width_m
+    """Return the mean widths. A point that does not fall to half counts as its window's width."""
+    points_m = phantoms.compute_standard_points_m(scanner)
+    radius_m = max(POINT_WINDOW_WAVELENGTHS * scanner.wavelength_m, 3 * scanner.pitch_m)
+    radius_m = min(radius_m, 2 / 3 * math.dist(*points_m[:2]))  # excludes the next point
+    radius_m = max(radius_m, grid.depth_step_m, grid.line_step_m.max())
+    widths_m = [
+        measure_point_spread(envelope, grid, center_m=point_m, radius_m=radius_m)[:2]
+        for point_m in points_m
+    ]
+    axial_m, lateral_m = np.nan_to_num(widths_m, nan=2 * radius_m).mean(axis=0).tolist()
+    return {"lateral_fwhm_m": lateral_m, "axial_fwhm_m": axial_m}
