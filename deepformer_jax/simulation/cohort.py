@@ -50,19 +50,16 @@ def simulate_sweep(
 ) -> Recording:
     """Return a lazily simulated sweep. `subject` seeds the anatomy and acoustic conditions."""
     name = f"{subject}/{anatomy}/{side}_{view}"
-    subject_seed = _derive_seed(cohort, subject)
+    subject_seed, scan_seed = _derive_seed(cohort, subject), _derive_seed(cohort, name)
     rng = np.random.default_rng([subject_seed, 3])
     scanner, conditions = cohort.scanner, draw_conditions(rng)
-    phantom = phantoms.create_anatomy_phantom(
-        Scan(subject_seed, anatomy, side, view), _derive_seed(cohort, name)
-    )
+    phantom = phantoms.create_anatomy_phantom(Scan(subject_seed, anatomy, side, view), scan_seed)
     if cohort.varied == "wide":
         scanner = variety.draw_any_scanner(rng)
         conditions = variety.widen_conditions(conditions, scanner, rng)
         if rng.uniform() > variety.ANATOMY_FRACTION:
-            seed = _derive_seed(cohort, name)
-            scene = random_scenes.draw_scene(scanner, np.random.default_rng(seed))
-            phantom = scenes.create_scene_phantom(scene, scanner, seed)
+            scene = random_scenes.draw_scene(scanner, np.random.default_rng(scan_seed))
+            phantom = scenes.create_scene_phantom(scene, scanner, scan_seed)
     elif cohort.varied:
         scanner = variety.draw_scanner(rng)
         conditions = variety.widen_conditions(conditions, scanner, rng)

@@ -78,14 +78,15 @@ def draw_element_response(
     return (np.exp(-1j * angular_frequency * screen_s) * (1 + reverberation)).astype(np.complex64)
 
 
-def compute_motion_delays_s(
+def compute_effective_firing_times_s(
     scanner: Scanner, conditions: Conditions
-) -> Float[np.ndarray, " transmit"]:
-    """Return each transmit's echo delay due to tissue motion, relative to mid-frame."""
+) -> Float[np.ndarray, "transmit element"]:
+    """Return the firing times plus the echo delay due to tissue motion, relative to mid-frame."""
     interval_s = scanner.n_samples / scanner.sampling_frequency_hz
     transmit_count = len(scanner.origin_x_m)
     transmit_times_s = (np.arange(transmit_count) - (transmit_count - 1) / 2) * interval_s
-    return 2 * conditions.axial_speed_m_s * transmit_times_s / scanner.sound_speed_m_s
+    motion_s = 2 * conditions.axial_speed_m_s * transmit_times_s / scanner.sound_speed_m_s
+    return scanner.compute_firing_times_s() + motion_s[:, None]
 
 
 def draw_log_uniform(rng: np.random.Generator, low: float, high: float) -> float:

@@ -16,11 +16,11 @@ from deepformer_jax.core.primitives import compute_phasor
 from deepformer_jax.simulation import acoustics, body_wall, receiver
 from deepformer_jax.simulation.conditions import (
     Conditions,
-    compute_motion_delays_s,
+    compute_effective_firing_times_s,
     draw_element_response,
 )
 from deepformer_jax.simulation.full_wave import echoes as full_wave
-from deepformer_jax.simulation.phantoms import Phantom
+from deepformer_jax.simulation.phantoms import Phantom, ScattererMap
 from deepformer_jax.simulation.scanner import Scanner
 
 RF = Float[Array, "transmit channel sample"]
@@ -47,7 +47,7 @@ def simulate(
         raise InputError(f"propagation is {propagation!r}; expected one of {get_args(Propagation)}")
     is_full_wave = propagation == "full-wave"
     if is_full_wave:
-        full_wave.check_size(scanner, acoustics.create_lattice(scanner), conditions)
+        full_wave.check_size(scanner, conditions)
 
     def create_scatterers(index: int) -> np.ndarray:
         return phantom(acoustics.create_lattice(scanner), (index + 0.5) / n_frames)
@@ -75,7 +75,7 @@ def simulate(
 
 
 def simulate_echoes(
-    scanner: Scanner, scatterers: Float[np.ndarray, "row column"], conditions: Conditions, seed: int
+    scanner: Scanner, scatterers: ScattererMap, conditions: Conditions, seed: int
 ) -> RF:
     """Return the element RF, before reverberation, noise, gain and quantisation."""
     if abs(conditions.sound_speed_ratio - 1) >= acoustics.SOUND_SPEED_TOLERANCE:
@@ -97,27 +97,21 @@ def simulate_echoes(
 
 
 def simulate_full_wave_echoes(
-    scanner: Scanner, scatterers: Float[np.ndarray, "row column"], conditions: Conditions, seed: int
+    scanner: Scanner, scatterers: ScattererMap, conditions: Conditions, seed: int
 ) -> RF:
     """Return the element RF with the wall's reverberation, on the scale of `simulate_echoes`."""
-    lattice = acoustics.create_lattice(scanner)
-    spectra = full_wave.compute_channel_spectra(scanner, lattice, scatterers, conditions, seed)
+    spectra = full_wave.compute_channel_spectra(scanner, scatterers, conditions, seed)
     return receiver.compute_waveforms(scanner, conditions, jnp.asarray(spectra))
 
 
 def _compute_clean_spectra(
-    scanner: Scanner,
-    scatterers: Float[np.ndarray, "row column"],
-    conditions: Conditions,
-    propagation: str,
+    scanner: Scanner, scatterers: ScattererMap, conditions: Conditions, propagation: str
 ) -> Complex[Array, "frequency element element"]:
     """Return the full matrix, with the true sound speed as its only condition."""
     if propagation == "full-wave":
         ideal = Conditions(sound_speed_ratio=conditions.sound_speed_ratio)
-        lattice, full_matrix = acoustics.create_lattice(scanner), scanner.with_full_matrix()
-        return jnp.asarray(
-            full_wave.compute_channel_spectra(full_matrix, lattice, scatterers, ideal, 0)
-        )
+        full_matrix = scanner.with_full_matrix()
+        return jnp.asarray(full_wave.compute_channel_spectra(full_matrix, scatterers, ideal, 0))
     speed_m_s = scanner.sound_speed_m_s * conditions.sound_speed_ratio
     return _join_blocks(scanner, acoustics.iterate_full_matrices(scanner, scatterers, speed_m_s))
 
@@ -143,9 +137,7 @@ def fire_transmits(
     element_response: Complex[np.ndarray, "frequency element"],
 ) -> Complex[Array, "frequency transmit channel"]:
     """Combine blocks of single-element echoes. `element_response` applies in both directions."""
-    firing_s = (
-        scanner.compute_firing_times_s() + compute_motion_delays_s(scanner, conditions)[:, None]
-    )
+    firing_s = compute_effective_firing_times_s(scanner, conditions)
     firing_s, channels = jax.device_put((firing_s, scanner.select_aperture(scanner.channels)))
     blocks = zip(
         full_matrices,

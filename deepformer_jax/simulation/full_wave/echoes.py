@@ -7,7 +7,7 @@ from deepformer_jax._utils.errors import InputError
 from deepformer_jax.simulation import acoustics
 from deepformer_jax.simulation.conditions import (
     Conditions,
-    compute_motion_delays_s,
+    compute_effective_firing_times_s,
     draw_element_response,
 )
 from deepformer_jax.simulation.full_wave import body_wall, solver
@@ -30,15 +30,13 @@ MAX_CELL_UPDATES = 3e11
 """Grid points × time steps × runs, for one frame."""
 
 
-def check_size(scanner: Scanner, lattice: acoustics.Lattice, conditions: Conditions) -> None:
+def check_size(scanner: Scanner, conditions: Conditions) -> None:
     """Raise `InputError` if one frame needs more than `MAX_CELL_UPDATES`."""
     period_count = scanner.n_samples * scanner.center_frequency_hz / scanner.sampling_frequency_hz
     step_count = 2 * POINTS_PER_WAVELENGTH * period_count
     # Each transmit runs in the medium and in the background.
     run_count = 2 * len(scanner.origin_x_m)
-    update_count = (
-        np.prod(_create_domain(scanner, lattice, conditions).shape) * step_count * run_count
-    )
+    update_count = np.prod(_create_domain(scanner, conditions).shape) * step_count * run_count
     if update_count > MAX_CELL_UPDATES:
         raise InputError(
             f"a full-wave frame of {run_count // 2} transmits needs {update_count:.1e} cell "
@@ -48,16 +46,12 @@ def check_size(scanner: Scanner, lattice: acoustics.Lattice, conditions: Conditi
 
 
 def compute_channel_spectra(
-    scanner: Scanner,
-    lattice: acoustics.Lattice,
-    scatterers: ScattererMap,
-    conditions: Conditions,
-    seed: int,
+    scanner: Scanner, scatterers: ScattererMap, conditions: Conditions, seed: int
 ) -> Complex[np.ndarray, "frequency transmit channel"]:
     """Return each channel's response without the pulse's spectrum, at single scattering's gain."""
-    check_size(scanner, lattice, conditions)
-    domain = _create_domain(scanner, lattice, conditions)
-    lateral, axial = domain.compute_kernels(lattice.x_m, lattice.z_m, RESAMPLING_RADIUS)
+    check_size(scanner, conditions)
+    domain = _create_domain(scanner, conditions)
+    lateral, axial = domain.compute_kernels(*acoustics.create_lattice(scanner), RESAMPLING_RADIUS)
     area_per_amplitude_m = SPECKLE_DEVIATION * domain.step_m
     density = np.exp(axial.T @ scatterers @ lateral * area_per_amplitude_m / domain.step_m**2)
     medium = _add_wall(Medium(np.ones(domain.shape), density), domain, scanner, conditions, seed)
@@ -66,8 +60,7 @@ def compute_channel_spectra(
         rng = np.random.default_rng([seed, 1])
         return draw_element_response(scanner, conditions, frequency_hz, rng)
 
-    delay_s = scanner.compute_firing_times_s()
-    delay_s += compute_motion_delays_s(scanner, conditions)[:, None]
+    delay_s = compute_effective_firing_times_s(scanner, conditions)
     (spectra,) = solver.compute_echo_spectra(
         domain,
         [medium],
@@ -80,8 +73,8 @@ def compute_channel_spectra(
     return np.take_along_axis(spectra, scanner.select_aperture(scanner.channels)[None], axis=2)
 
 
-def _create_domain(scanner: Scanner, lattice: acoustics.Lattice, conditions: Conditions) -> Domain:
-    x_m, z_m = lattice
+def _create_domain(scanner: Scanner, conditions: Conditions) -> Domain:
+    x_m, z_m = acoustics.create_lattice(scanner)
     return Domain(
         (x_m[0], x_m[-1]),
         (scanner.probe.element_positions_m[:, 1].min(), z_m[-1]),
