@@ -42,9 +42,9 @@ def convert_to_array(name: str, value: Any, *, ndim: int, dtype: type = float) -
     try:
         array = np.asarray(value)
     except ValueError as error:
-        raise InputError(f"{expected}; its rows differ in length") from error
+        raise InputError(f"{expected}; got rows that differ in length") from error
     except TypeError as error:  # JAX refuses to convert a tracer
-        raise InputError(f"{expected}; it holds a value that is not a constant") from error
+        raise InputError(f"{expected}; got a value that is not a constant") from error
     if array.ndim != ndim or array.dtype.kind not in ("iuf" if dtype is float else "iu"):
-        raise InputError(f"{expected}; it has shape {array.shape} and type {array.dtype}")
+        raise InputError(f"{expected}; got shape {array.shape} and type {array.dtype}")
     return array.astype(dtype, copy=False)

@@ -65,11 +65,16 @@ class Acquisition:
                 f"the samples hold {len(elements)} transmits, "
                 f"but the metadata describes {len(self.transmits)}"
             )
-        if not np.abs(self.transmits.origin_x_m).max() < self.probe.radius_m:
-            raise InputError("a transmit's origin_x_m is outside the convex probe's radius")
+        if not (origin_x_m := np.abs(self.transmits.origin_x_m).max()) < self.probe.radius_m:
+            raise InputError(
+                f"origin_x_m reaches {origin_x_m:g}, beyond radius_m, {self.probe.radius_m:g}"
+            )
         element_count = len(self.probe.element_x_m)
         if elements.min() < UNUSED or elements.max() >= element_count:
-            raise InputError(f"a channel maps to an element outside the probe's {element_count}")
+            raise InputError(
+                f"channel_element spans {elements.min()} to {elements.max()}, "
+                f"outside the probe's {element_count} elements"
+            )
         for name in ELEMENT_FIELDS:
             if (array := getattr(self.transmits, name)) is not None and (
                 array.shape[1] != element_count

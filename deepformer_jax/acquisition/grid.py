@@ -34,10 +34,11 @@ class Grid:
 
     def __post_init__(self) -> None:
         _convert_fields(self, ndim=1)
-        if not len(self.origin_x_m) == len(self.origin_z_m) == len(self.angle_rad):
-            raise InputError("origin_x_m, origin_z_m and angle_rad must have one length")
-        if not np.all(np.diff(self.depth_m) > 0):
-            raise InputError("depth_m must increase")
+        lengths = len(self.origin_x_m), len(self.origin_z_m), len(self.angle_rad)
+        if len(set(lengths)) > 1:
+            raise InputError(f"origin_x_m, origin_z_m and angle_rad differ in length: {lengths}")
+        if (step_m := np.diff(self.depth_m).min(initial=np.inf)) <= 0:
+            raise InputError(f"depth_m must increase; got a step of {step_m:g}")
         check_pixel_count(self.shape)
 
     @classmethod
@@ -129,5 +130,6 @@ def _convert_fields(grid: Grid | PixelGrid, ndim: int) -> None:
         array = convert_to_array(name, value, ndim=ndim)
         limit = np.pi if name.endswith("_rad") else 10
         if not (array.size and np.abs(array).max() <= limit):
-            raise InputError(f"{name} must be non-empty and within ±{limit:.3g}; units are SI")
+            actual = f"reaches {np.abs(array).max():g}" if array.size else "is empty"
+            raise InputError(f"{name} {actual}; expected values within ±{limit:.3g}; units are SI")
         object.__setattr__(grid, name, array)

@@ -36,9 +36,12 @@ class Probe:
         require_between("lens thickness", self.lens_thickness_m, 0, 1e-2, "m")
         require_between("lens sound speed", self.lens_sound_speed_m_s, 200, 20_000, "m/s")
         if x_m.size < 2 or not np.all(np.diff(np.sort(x_m)) > 0):
-            raise InputError("the probe needs two or more elements, at distinct positions")
-        if not np.abs(x_m).max() < self.radius_m:
-            raise InputError("the probe's elements must span less than half a circle")
+            raise InputError(
+                f"element_x_m has {x_m.size} values, {np.unique(x_m[~np.isnan(x_m)]).size} of them "
+                "distinct numbers; expected two or more elements, at distinct positions"
+            )
+        if not (max_x_m := np.abs(x_m).max()) < self.radius_m:
+            raise InputError(f"element_x_m reaches {max_x_m:g}, beyond radius_m, {self.radius_m:g}")
         require_between("element pitch", self.pitch_m, 1e-6, 1e-2, "m")
 
     @classmethod
@@ -54,8 +57,8 @@ class Probe:
         require_between("element pitch", pitch_m, 1e-6, 1e-2, "m")
         require_between("probe's radius", radius_m, 1e-3, math.inf, "m")
         arc_m = (np.arange(element_count) - (element_count - 1) / 2) * pitch_m
-        if arc_m[-1] / radius_m >= np.pi / 2:
-            raise InputError("the probe's elements must span less than half a circle")
+        if (span_deg := np.degrees(2 * arc_m[-1] / radius_m)) >= 180:
+            raise InputError(f"the elements span {span_deg:.0f}°; expected less than half a circle")
         return cls(_convert_arc_to_x_m(arc_m, radius_m), radius_m)
 
     @property

@@ -123,6 +123,6 @@ def _select_channels(
         cause = (
             f"keeping one channel in {keep_every} leaves" if keep_every > 1 else "a transmit has"
         )
-        raise InputError(f"{cause} fewer than two channels")
+        raise InputError(f"{cause} fewer than two channels: {np.min(counts)}")
     channels = np.argsort(~kept, axis=1, stable=True)[:, : kept.sum(axis=1).max()]
     return channels, np.take_along_axis(np.where(kept, elements, UNUSED), channels, axis=1)

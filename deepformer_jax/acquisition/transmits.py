@@ -54,13 +54,11 @@ class Transmits:
             raise InputError(f"the transmits' arrays differ in length: {lengths}")
         for name, array in zip(arrays, np.broadcast_arrays(*arrays.values()), strict=True):
             object.__setattr__(self, name, array.copy())
-        finite = (self.origin_x_m, self.angle_rad, self.aperture_m, self.first_sample_s)
-        if (
-            len(self) == 0
-            or not np.isfinite(np.stack(finite)).all()
-            or np.isnan(self.focus_m).any()
-        ):
-            raise InputError("the transmits' geometry or timing is missing or not finite")
+            is_invalid = np.isnan(array) if name == "focus_m" else ~np.isfinite(array)
+            if is_invalid.any() or not array.size:
+                raise InputError(
+                    f"the transmits' {name} is missing or not finite: {array[is_invalid][:3]}"
+                )
         if (angle_rad := np.abs(self.angle_rad).max()) >= np.pi / 2:
             raise InputError(f"a transmit is steered by {angle_rad:g} radians; were degrees meant?")
         require_between("first sample time", np.abs(self.first_sample_s).max(), 0, 1e-2, "s")
@@ -69,11 +67,14 @@ class Transmits:
         for name in ELEMENT_FIELDS:
             if (value := getattr(self, name)) is not None:
                 array = convert_to_array(name, value, ndim=2)
-                if len(array) != len(self) or not np.isfinite(array).all():
-                    raise InputError(f"{name} must be finite, with a row for each transmit")
+                if len(array) != len(self):
+                    raise InputError(f"{name} has {len(array)} rows, for {len(self)} transmits")
+                if not np.isfinite(array).all():
+                    raise InputError(f"{name} must be finite; got {array[~np.isfinite(array)][0]}")
                 object.__setattr__(self, name, array)
         if self.element_weights is not None and not self.element_weights.any(axis=1).all():
-            raise InputError("a transmit has no active element")
+            index = self.element_weights.any(axis=1).argmin()
+            raise InputError(f"transmit {index} has no active element")
 
     def __len__(self) -> int:
         return len(self.origin_x_m)

@@ -19,7 +19,7 @@ def compute_contrast_db(inside: Any, outside: Any) -> float:
         inside: The envelope in the target.
         outside: The envelope in the background.
     """
-    inside, outside = _convert_envelope("inside", inside), _convert_envelope("outside", outside)
+    inside, outside = convert_envelope("inside", inside), convert_envelope("outside", outside)
     return float(20 * np.log10(inside.mean() / outside.mean()))
 
 
@@ -78,7 +78,7 @@ def compute_speckle_snr(region: Any) -> float:
     Args:
         region: The envelope in uniform speckle.
     """
-    region = _convert_envelope("region", region)
+    region = convert_envelope("region", region)
     return float(region.mean() / region.std())
 
 
@@ -91,10 +91,13 @@ def compute_fwhm(profile: Any, position: Any) -> float:
         profile: The envelope along a line through a point target, axial or lateral.
         position: Of each sample, increasing. The result has its unit.
     """
-    profile = _convert_envelope("profile", convert_to_array("profile", profile, ndim=1))
+    profile = convert_envelope("profile", convert_to_array("profile", profile, ndim=1))
     position = convert_to_array("position", position, ndim=1)
     if len(position) != len(profile) or not np.all(np.diff(position) > 0):
-        raise InputError(f"position must have {len(profile)} increasing values, as profile does")
+        raise InputError(
+            f"position has {len(position)} values, with a least step of "
+            f"{np.diff(position).min(initial=np.inf):g}; expected {len(profile)} increasing values"
+        )
     half_peak = profile.max() / 2
     first, last = np.flatnonzero(profile >= half_peak)[[0, -1]]
     if first == 0 or last == len(profile) - 1:
@@ -111,11 +114,13 @@ def _convert_values(name: str, values: Any) -> np.ndarray:
         values = values.compressed()
     values = convert_to_array(name, np.ravel(values), ndim=1)
     if not (values.size and np.isfinite(values).all()):
-        raise InputError(f"{name} must have one or more values, all finite")
+        actual = values[~np.isfinite(values)][0] if values.size else "none"
+        raise InputError(f"{name} must have one or more values, all finite; got {actual}")
     return values
 
 
-def _convert_envelope(name: str, values: Any) -> np.ndarray:
+def convert_envelope(name: str, values: Any) -> np.ndarray:
+    """Return `values` flattened, or raise `InputError` unless they are finite and non-negative."""
     values = _convert_values(name, values)
     if values.min() < 0:
         raise InputError(f"{name} reaches {values.min():g}; expected a linear envelope, not dB")

@@ -162,10 +162,10 @@ def _compute_full_matrices(
 
 def multiply_matrices(a: Array, b: Array) -> Array:
     """Multiply complex matrices as real ones, which XLA does several times faster on a CPU."""
-    parts = jnp.concatenate([a.real, a.imag], axis=-2)
+    components = jnp.concatenate([a.real, a.imag], axis=-2)
     (real_real, imag_real), (real_imag, imag_imag) = (
-        jnp.split(jnp.matmul(parts, part, precision="highest"), 2, axis=-2)
-        for part in (b.real, b.imag)
+        jnp.split(jnp.matmul(components, factor, precision="highest"), 2, axis=-2)
+        for factor in (b.real, b.imag)
     )
     return jax.lax.complex(real_real - imag_imag, real_imag + imag_real)
 

@@ -69,13 +69,13 @@ def draw_reverberation_matrices(
     smoothing = scipy.ndimage.gaussian_filter1d(
         np.eye(count, dtype=np.float32), draw_log_uniform(rng, 0.15, 0.9) / pitch
     )
-    parts = smoothing @ rng.standard_normal(shape, np.float32) @ smoothing.T
+    components = smoothing @ rng.standard_normal(shape, np.float32) @ smoothing.T
     distance = np.subtract.outer(np.arange(count), np.arange(count)) * pitch
     lateral_db = scipy.ndimage.gaussian_filter1d(rng.normal(size=count), 8 / pitch)
     lateral = 10 ** (lateral_db / lateral_db.std() * rng.uniform(0, 1.5) / 20)
     halo = np.outer(lateral, lateral) / (1 + (distance / draw_log_uniform(rng, 6.0, 60.0)) ** 2)
-    parts = (parts + parts.mT) * halo.astype(np.float32)
-    return parts[0] + 1j * parts[1]
+    components = (components + components.mT) * halo.astype(np.float32)
+    return components[0] + 1j * components[1]
 
 
 def draw_reverberation_envelope(

@@ -49,17 +49,33 @@ class Scanner(Settings):
     @pydantic.model_validator(mode="after")
     def _validate_consistency(self) -> "Scanner":
         if max(self.channels, self.transmit_elements) > self.elements:
-            raise ValueError("channels and transmit_elements cannot exceed elements")
+            raise ValueError(
+                f"channels ({self.channels}) and transmit_elements ({self.transmit_elements}) "
+                f"cannot exceed elements ({self.elements})"
+            )
         if self.wave != "focused" and self.channels < self.elements:
-            raise ValueError(f"{self.wave} transmits need as many channels as elements")
+            raise ValueError(
+                f"channels is {self.channels}; {self.wave} transmits need {self.elements}"
+            )
         if self.wave == "sector" and (self.waves < 2 or self.radius_m):
-            raise ValueError("a sector needs two or more waves, and no radius_m")
-        if self.elements * self.pitch_m / 2 > 0.75 * MAX_FIELD_ANGLE_RAD * (self.radius_m or 1e3):
-            raise ValueError("a convex probe cannot span more than 75°; increase radius_m")
+            raise ValueError(
+                f"waves is {self.waves} and radius_m is {self.radius_m}; "
+                "a sector needs two or more waves, and no radius_m"
+            )
+        span_rad = self.elements * self.pitch_m / (self.radius_m or math.inf)
+        if span_rad > 1.5 * MAX_FIELD_ANGLE_RAD:
+            raise ValueError(
+                f"the probe spans {math.degrees(span_rad):.1f}°, more than 75°; increase radius_m"
+            )
         if self.sampling_frequency_hz < 4 * self.center_frequency_hz:
-            raise ValueError("sampling_frequency_hz must be 4 × center_frequency_hz or more")
-        if self.depth_m > 1000 * min(self.wavelength_m, self.pitch_m):
-            raise ValueError("depth_m cannot exceed 1000 wavelengths or 1000 pitches")
+            raise ValueError(
+                f"sampling_frequency_hz is {self.sampling_frequency_hz:g}; expected "
+                f"4 × center_frequency_hz ({4 * self.center_frequency_hz:g}) or more"
+            )
+        if self.depth_m > (max_depth_m := 1000 * min(self.wavelength_m, self.pitch_m)):
+            raise ValueError(
+                f"depth_m is {self.depth_m:g}, above 1000 wavelengths or pitches ({max_depth_m:g})"
+            )
         return self
 
     @property

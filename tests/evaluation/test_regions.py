@@ -41,7 +41,7 @@ def test_mask_has_the_area_and_centroid_of_its_shape(shape, area_mm2, centroid_m
         ("region: {}", "unknown key region; did you mean regions"),
         ("regions: {a: 3}", "a is 3; expected keys"),
         ("regions: {a: {centre_mm: [0, 9], radius_mm: 2}}", "regions.a: .*did you mean center_mm"),
-        ("regions: {a: {center_mm: [0, 9]}}", "it has center_mm; expected"),
+        ("regions: {a: {center_mm: [0, 9]}}", "got center_mm; expected"),
         ("regions: {a: {center_mm: [0,5, 9], radius_mm: 2}}", "center_mm: .*at most 2 items"),
         ("points: {a: {center_mm: [0, 9], radius_mm: -1}}", "points.a: radius_mm: .*greater than"),
         (f"regions: {{a: {{{CIRCLE}, inner_radius_mm: 2}}}}", "expected less than radius_mm"),

@@ -118,7 +118,7 @@ def _measure_point(subject: str, method: ComparedMethod, point: PointTarget) -> 
     ):
         if pixel_count < MIN_RESOLVED_PIXELS:
             logger.warning(
-                "%s: its %s FWHM is only %.1f pixels, so the grid limits it",
+                "%s: the %s FWHM is only %.1f pixels, so the grid limits it",
                 *(subject, direction, pixel_count),
             )
     return {f"{key}m": 1e3 * value for key, value in spread._asdict().items()}

@@ -60,7 +60,7 @@ class Region(Settings):
         keys = self.model_dump(exclude_none=True, exclude={"background"})
         if set(keys) not in SHAPE_KEYS:
             raise InputError(
-                f"it has {', '.join(keys) or 'no shape'}; expected center_mm with radius_mm (and "
+                f"got {', '.join(keys) or 'no shape'}; expected center_mm with radius_mm (and "
                 "inner_radius_mm for a ring), center_mm with size_mm, or vertices_mm"
             )
         if self.inner_radius_mm and self.inner_radius_mm >= keys["radius_mm"]:
@@ -179,7 +179,9 @@ def _list_entries(node: Node) -> list[tuple[Node, Node]]:
 
 def _validate_regions(tree: object) -> RegionSet:
     if not isinstance(tree, Mapping | None):
-        raise InputError("expected a mapping with the keys regions or points")
+        raise InputError(
+            f"got a {type(tree).__name__}; expected a mapping with the keys regions or points"
+        )
     sections, region_set = yaml_settings.validate(_Sections, tree), RegionSet({}, {})
     for name, entry in (sections.regions or {}).items():
         with add_error_context(f"regions.{name}"):

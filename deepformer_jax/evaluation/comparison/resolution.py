@@ -7,7 +7,7 @@ import scipy
 
 from deepformer_jax._utils.errors import InputError, convert_to_array, require_between, require_type
 from deepformer_jax.acquisition.grid import Grid
-from deepformer_jax.core.metrics import compute_fwhm
+from deepformer_jax.core.metrics import compute_fwhm, convert_envelope
 
 UPSAMPLING = 16
 
@@ -41,14 +41,15 @@ def measure_point_spread(envelope: Any, grid: Any, *, center_m: Any, radius_m: A
     require_type("grid", grid, Grid)
     require_between("radius", radius_m, 0, 1, "m")
     envelope = convert_to_array("envelope", envelope, ndim=2)
+    convert_envelope("envelope", envelope)
     center_m = convert_to_array("center_m", center_m, ndim=1)
     if envelope.shape != grid.shape or min(grid.shape) < 2:
         raise InputError(
             f"envelope has shape {envelope.shape} and grid {grid.shape}; "
             "expected equal shapes of 2 × 2 or more"
         )
-    if len(center_m) != 2 or not (np.isfinite(envelope).all() and envelope.min() >= 0):
-        raise InputError("center_m must be (x, z), and envelope finite and linear, not in dB")
+    if len(center_m) != 2:
+        raise InputError(f"center_m has {len(center_m)} values; expected x and z")
     x_m, z_m = grid.x_m, grid.z_m
     mask = np.hypot(x_m - center_m[0], z_m - center_m[1]) <= radius_m
     if not mask.any():

@@ -163,7 +163,7 @@ def _paint_spine_longitudinal(canvas: Canvas, subject: Subject, top: Field) -> N
 
 
 def paint_carotid_longitudinal(canvas: Canvas, subject: Subject) -> None:
-    """Paint the common carotid, widening towards the bulb, under part of the jugular vein."""
+    """Paint the common carotid, widening towards the bulb, partly under the jugular vein."""
     fascia_mm, radius_mm = (
         _compute_fascia_depth_mm(subject),
         _draw_carotid_radius_mm(canvas, subject),

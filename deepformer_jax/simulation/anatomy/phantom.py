@@ -37,7 +37,7 @@ _BEND_MM: dict[View, float] = {"longitudinal": 0.15, "transverse": 0.55}
 
 @dataclass(frozen=True)
 class Scan:
-    """One free-hand sweep over one part of one subject."""
+    """One free-hand sweep over one anatomy of one subject."""
 
     subject_seed: int
     anatomy: Anatomy

@@ -119,8 +119,10 @@ def compute_element_stencils(
     The same weights transmit and receive. A normal derivative has a soft baffle's cos θ.
     """
     low_m, high_m = np.transpose([domain.x_range_m, domain.z_range_m])
-    if ((elements.positions_m < low_m) | (elements.positions_m > high_m)).any():
-        raise ValueError("elements.positions_m must lie within the domain's ranges")
+    is_outside = ((elements.positions_m < low_m) | (elements.positions_m > high_m)).any(axis=1)
+    if is_outside.any():
+        position_m = elements.positions_m[is_outside][0]
+        raise ValueError(f"an element at {position_m} m is not within the domain's ranges")
     point_count = FACE_QUADRATURE_POINTS + int(elements.width_m / domain.step_m)
     nodes, node_weights = np.polynomial.legendre.leggauss(point_count)
     half_step_m = 0.01 * domain.step_m

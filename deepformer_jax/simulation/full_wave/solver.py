@@ -142,7 +142,9 @@ def _check_medium(domain: Domain, medium: Medium) -> None:
         if values.shape != domain.shape:
             raise ValueError(f"{name} has shape {values.shape}; expected {domain.shape}")
         if not (np.isfinite(values).all() and values.min() > 0):
-            raise ValueError(f"{name} must be finite and positive")
+            raise ValueError(
+                f"{name} must be finite and positive; got {values.min():g} to {values.max():g}"
+            )
 
 
 def _compute_wavelet_spectrum(domain: Domain, frequency_hz: Frequencies) -> Frequencies:
