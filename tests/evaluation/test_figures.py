@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
 
 import deepformer_jax as df
 from deepformer_jax.datasets.dataset import Dataset
@@ -97,9 +98,10 @@ def test_report_figure_has_das_and_no_repeated_image(monkeypatch, keep_every, ex
         for method in (network, *methods.create_baseline_methods([half]))
     ]
     score = Score(dataset.splits["test"][0], 0.5, 20.0, None, None, 1.0, 1.0, None, None)
-    monkeypatch.setattr(figures, "encode_png", lambda figure: plotted.append(figure) or b"")
-    plotted = []
+    plotted_rows = []
+    monkeypatch.setattr(panels, "plot_panels", lambda rows: plotted_rows.extend(rows) or Figure())
+    monkeypatch.setattr(figures, "encode_png", lambda _: b"")
     report._plot_example_frames(dataset, {method: [score] for method in evaluated}, evaluated[:1])
-    titles = [" ".join(axes.get_title().split()) for axes in plotted[0].axes if axes.get_title()]
+    titles = [" ".join(panel.title.split()) for row in plotted_rows[::2] for panel in row]
     names = [re.split(" 1/2| all", title)[0] for title in titles]
     assert names == ["Target: mv", "model (run)", *expected]

@@ -1,18 +1,19 @@
 import dataclasses
 
-import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
-import deepformer_jax as df
 from deepformer_jax._utils import files
-from deepformer_jax.evaluation import panels
 from deepformer_jax.evaluation.comparison.region_metrics import COLUMNS
-from deepformer_jax.evaluation.comparison.result import ComparedImage, Comparison
+from deepformer_jax.evaluation.comparison.result import Comparison
 
-GRID = df.Grid.from_axes(np.linspace(-0.01, 0.01, 3), np.linspace(0, 0.01, 4))
-PANEL = panels.Panel("DAS", GRID.z_m, GRID, panels.ColorScale("Coherence", 0, 1))
-UNMEASURED = Comparison({"das": ComparedImage(PANEL.values, PANEL)}, [], None, ())
+UNMEASURED = Comparison({}, [], None, ())
 MEASURED = dataclasses.replace(UNMEASURED, metrics=[dict.fromkeys(COLUMNS, 1.0)])
+
+
+@pytest.fixture(autouse=True)
+def use_blank_figure(monkeypatch):
+    monkeypatch.setattr(Comparison, "plot_figure", lambda _: Figure((0.1, 0.1)))
 
 
 def test_figure_without_metrics_deletes_only_an_earlier_table(tmp_path):

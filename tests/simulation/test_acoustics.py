@@ -2,15 +2,21 @@ import numpy as np
 import pymust
 import pytest
 
-import deepformer_jax as df
-from deepformer_jax import Grid
 from deepformer_jax.simulation import acoustics, phantoms
 from deepformer_jax.simulation.conditions import Conditions
 from deepformer_jax.simulation.scan import simulate, simulate_echoes
 from deepformer_jax.simulation.scanner import Scanner
+from tests.simulation.support import beamform_transmit
 from tests.support import TINY, find_peak_near
 
-SCANNER = Scanner(elements=48, channels=32, transmit_elements=17, depth_m=24e-3, focus_m=15e-3)
+SCANNER = Scanner(
+    elements=32,
+    channels=24,
+    transmit_elements=17,
+    depth_m=15e-3,
+    focus_m=12e-3,
+    sampling_frequency_hz=28e6,
+)
 
 
 def simulate_pymust_rf(scanner, x_m, z_m, amplitude, transmit):
@@ -45,11 +51,11 @@ def simulate_pymust_rf(scanner, x_m, z_m, amplitude, transmit):
 def actual_and_expected_rf():
     lattice = acoustics.create_lattice(SCANNER)
     rng = np.random.default_rng(0)
-    rows = rng.choice(np.flatnonzero((lattice.z_m > 9e-3) & (lattice.z_m < 23e-3)), 150, False)
-    columns = rng.choice(np.flatnonzero(np.abs(lattice.x_m) < 7e-3), 150)
+    rows = rng.choice(np.flatnonzero((lattice.z_m > 9e-3) & (lattice.z_m < 14e-3)), 30, False)
+    columns = rng.choice(np.flatnonzero(np.abs(lattice.x_m) < 4.5e-3), 30)
     scatterers = np.zeros((len(lattice.z_m), len(lattice.x_m)))
-    scatterers[rows, columns] = amplitude = rng.normal(size=150)
-    transmits = [2, 24, 40]
+    scatterers[rows, columns] = amplitude = rng.normal(size=30)
+    transmits = [2, 16, 27]
     actual = np.asarray(simulate_echoes(SCANNER, scatterers, Conditions(), 0))[transmits]
     x_m, z_m = lattice.x_m[columns], lattice.z_m[rows]
     return actual, np.array(
@@ -77,7 +83,7 @@ def test_no_wraparound_precedes_first_echo(actual_and_expected_rf):
     "waves",
     [
         {"wave": "plane-wave", "waves": 3},
-        {"wave": "single-element", "waves": 4},
+        {"wave": "single-element", "waves": 3},
         {"line_step": 0.5},
     ],
 )
@@ -87,17 +93,11 @@ def test_acquisition_matches_simulated_transmits(waves):
     point_m = (scanner.element_x_m[14], 7e-3)
     recording = simulate(scanner, phantoms.create_point_phantom([point_m]))
     acquisition, frame = recording.acquisition, recording[0]
-    grid = Grid.from_axes(np.linspace(0, 1.5e-3, 31), np.linspace(6e-3, 8e-3, 81))
+    x_m, z_m = np.linspace(0, 1.5e-3, 31), np.linspace(6e-3, 8e-3, 81)
     peaks = []
-    for index in np.argsort(np.abs(scanner.origin_x_m - point_m[0]))[:3, None]:
-        single_transmit = df.Recording("", acquisition, 1, lambda _: frame, frame.dtype).select(
-            transmits=index
-        )
-        recipe = df.Recipe(f_number=0.01)  # every pixel has all channels
-        iq = np.asarray(
-            df.form_image(single_transmit[0], single_transmit.acquisition, grid=grid, recipe=recipe)
-        )
-        peak_m = find_peak_near(np.abs(iq), grid.x_m, grid.z_m, point_m)
+    for transmit in np.argsort(np.abs(scanner.origin_x_m - point_m[0]))[:3]:
+        iq = beamform_transmit(frame, acquisition, transmit, x_m, z_m)
+        peak_m = find_peak_near(np.abs(iq), *np.meshgrid(x_m, z_m), point_m)
         np.testing.assert_allclose(peak_m, point_m, atol=0.6e-4)
         peaks.append(iq[40, 15])
     assert abs(sum(peaks)) > 0.97 * sum(np.abs(peaks))

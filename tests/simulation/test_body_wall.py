@@ -13,6 +13,7 @@ from deepformer_jax.simulation.cohort import Cohort, simulate_sweep
 from deepformer_jax.simulation.conditions import Conditions
 from deepformer_jax.simulation.scan import simulate
 from deepformer_jax.simulation.scenes import Scene, Sheet, Wire, create_scene_phantom
+from tests.simulation.support import beamform_transmit
 from tests.support import TINY, find_peak_near, relative_error
 
 SCANNER = TINY.model_copy(update={"channels": 24, "pitch_m": 0.15e-3})
@@ -33,7 +34,8 @@ def compute_matrices(screen_delay_s=None):
     scatterers = create_scene_phantom(create_wire_scene(0.5e-3, 7e-3), SCANNER, 0)(LATTICE, 0.0)
     screens = None
     if screen_delay_s is not None:
-        screens = acoustics.PhaseScreens(np.array([1e-9]), screen_delay_s[None])
+        # Three screens, as in a wall, so that the other tests share the compiled program.
+        screens = acoustics.PhaseScreens(np.full(3, 1e-9), np.outer([1, 0, 0], screen_delay_s))
     blocks = acoustics.iterate_full_matrices(SCANNER, scatterers, 1540.0, screens)
     return np.concatenate(list(blocks))[: len(acoustics.compute_frequencies_hz(SCANNER))]
 
@@ -66,11 +68,12 @@ def test_echo_times_match_geometry_beyond_the_array(changes, point_m):
     envelope = np.abs(scipy.signal.hilbert(recording.clean[0]))
     expected = (one_way_s[:, None] + one_way_s) * scanner.sampling_frequency_hz
     assert np.abs(envelope.argmax(axis=-1) - expected).max() < 0.75  # 0.5 is rounding
-    grid = df.Grid.from_axes(*(center_m + np.linspace(-1e-3, 1e-3, 41) for center_m in point_m))
-    image = np.abs(df.form_image(recording[0], recording.acquisition, grid=grid))
-    np.testing.assert_allclose(
-        find_peak_near(image, grid.x_m, grid.z_m, point_m), point_m, atol=1e-4
-    )
+    x_m, z_m = (center_m + np.linspace(-1e-3, 1e-3, 41) for center_m in point_m)
+    direction_rad = np.arctan2(point_m[0], point_m[1] + (scanner.radius_m or 0))
+    transmit = np.abs(scanner.angle_rad - direction_rad).argmin()
+    image = np.abs(beamform_transmit(recording[0], recording.acquisition, transmit, x_m, z_m))
+    peak_m = find_peak_near(image, *np.meshgrid(x_m, z_m), point_m)
+    np.testing.assert_allclose(peak_m, point_m, atol=1e-4)
 
 
 def test_tilted_sheet_reflects_like_a_mirror():
@@ -95,19 +98,21 @@ def test_clean_target_matches_retrospective_das_only_without_degradation():
     scene = Scene(wires=(Wire(0.075e-3, 6e-3, 25),))
     grid = create_default_grid(SCANNER.create_acquisition())
 
-    def form_images(**conditions):
-        recording = simulate_scene(scene, **conditions)
-        image = df.form_image(recording[0], recording.acquisition, method="rdas")
-        return np.abs(image), np.abs(CleanTarget(RECIPE)(recording, 0, grid))
+    def form_clean_image(recording):
+        return np.abs(CleanTarget(RECIPE)(recording, 0, grid))
 
-    image, clean = form_images()
-    assert 20 * np.log10(image.max() / clean.max()) == pytest.approx(0, abs=1.5)
-    degraded, same_clean = form_images(reverberation_db=5.0, wall_m=3e-3, wall_aberration_s=30e-9)
-    np.testing.assert_array_equal(same_clean, clean)
-    scores = [compare_with_clean(envelope, clean, False)[0] for envelope in (image, degraded)]
+    ideal, faster = simulate_scene(scene), simulate_scene(scene, sound_speed_ratio=1.03)
+    degraded = simulate_scene(scene, reverberation_db=5.0, wall_m=3e-3, wall_aberration_s=30e-9)
+    np.testing.assert_array_equal(degraded.clean[0], ideal.clean[0])
+    ideal_image, degraded_image, faster_image = (
+        np.abs(df.form_image(recording[0], recording.acquisition, method="rdas"))
+        for recording in (ideal, degraded, faster)
+    )
+    clean = form_clean_image(ideal)
+    assert 20 * np.log10(ideal_image.max() / clean.max()) == pytest.approx(0, abs=1.5)
+    scores = [compare_with_clean(image, clean, False)[0] for image in (ideal_image, degraded_image)]
     assert scores[0] > 0.7 > 0.5 > scores[1]
-    image, clean = form_images(sound_speed_ratio=1.03)
-    assert image.argmax() == clean.argmax()
+    assert faster_image.argmax() == form_clean_image(faster).argmax()
 
 
 @pytest.mark.parametrize("changes", [{}, {"wave": "plane-wave"}], ids=["focused", "plane-wave"])
@@ -129,13 +134,12 @@ def test_clean_score_ignores_depth_gain():
 
 def test_wide_cohort_draws_every_probe_and_wave():
     cohort = Cohort(varied="wide", body_wall=True, frames_per_scan=1)
-    recordings = [
-        simulate_sweep(cohort, str(i), "carotid", "left", "transverse") for i in range(60)
-    ]
-    kinds = {
-        (recording.acquisition.transmits.kind, create_default_grid(recording.acquisition).scan)
-        for recording in recordings
-    }
-    assert kinds >= {("focused", "linear"), ("focused", "sector"), ("plane-wave", "linear")}
-    assert ("diverging", "sector") in kinds
-    assert any(recording.acquisition.probe.is_convex for recording in recordings)
+    missing = {("focused", "linear"), ("focused", "sector"), ("focused", "convex")}
+    missing |= {("plane-wave", "linear"), ("diverging", "sector")}
+    for index in range(60):
+        scan = simulate_sweep(cohort, str(index), "carotid", "left", "transverse").acquisition
+        shape = "convex" if scan.probe.is_convex else create_default_grid(scan).scan
+        missing.discard((scan.transmits.kind, shape))
+        if not missing:
+            break
+    assert not missing

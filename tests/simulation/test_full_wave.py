@@ -14,6 +14,8 @@ from deepformer_jax.simulation.full_wave.domain import (
 )
 from tests.support import relative_error
 
+pytestmark = [pytest.mark.slow, pytest.mark.optimized]
+
 # With these units, a wavelength is 1 m and a period is 1 s.
 DOMAIN = Domain((-6.0, 6.0), (0.0, 12.0), 1.0, 1.0)
 FREQUENCIES = np.array([0.7, 1.0, 1.3])

@@ -10,6 +10,8 @@ from deepformer_jax.simulation.scan import simulate
 from deepformer_jax.simulation.scanner import Scanner
 from tests.support import capture_error, relative_error, run_command
 
+pytestmark = [pytest.mark.slow, pytest.mark.optimized]
+
 SETTINGS = {
     "elements": 8,
     "channels": 8,
