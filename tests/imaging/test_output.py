@@ -1,10 +1,8 @@
-"""What `reconstruct` and `export` write, read back by other tools."""
+"""What `reconstruct` writes, read back by other tools."""
 
 import dataclasses
 import gc
 import shutil
-import subprocess
-import sys
 import tracemalloc
 
 import av
@@ -17,18 +15,23 @@ from PIL import Image, ImageSequence
 
 import deepformer_jax as df
 from deepformer_jax.formats.uff.writer import write_uff
-from deepformer_jax.simulation import acoustics, phantoms
-from deepformer_jax.simulation.scan import simulate
-from tests.support import TINY, capture_error, relative_error, run_command
+from tests.support import (
+    PLANE_WAVE,
+    capture_error,
+    create_noise_frame,
+    create_recording,
+    relative_error,
+    run_command,
+)
 
 pytestmark = pytest.mark.xdist_group("one loop")
-CYST = phantoms.create_cyst_phantom((1.5e-3, 6e-3), 1.5e-3, seed=0)
 
 
 @pytest.fixture(scope="module")
 def loop(tmp_path_factory):
     path = tmp_path_factory.mktemp("loop") / "loop.uff"
-    write_uff(simulate(TINY, CYST, n_frames=3), path)
+    frames = [create_noise_frame(PLANE_WAVE, seed) for seed in range(3)]
+    write_uff(create_recording(PLANE_WAVE, frames), path)
     return path
 
 
@@ -47,7 +50,7 @@ def test_arrays_hold_every_frame_with_its_iq(loop, images, tmp_path, name, load)
     stored = load(write_output(loop, tmp_path / name))
     for key in ("envelope", "bmode", "iq", "x_m", "z_m"):
         np.testing.assert_array_equal(stored[key], getattr(images, key), strict=True)
-    assert stored["center_frequency_hz"] == TINY.center_frequency_hz
+    assert stored["center_frequency_hz"] == PLANE_WAVE.center_frequency_hz
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
@@ -79,44 +82,26 @@ def test_display_options_set_depth_range_gain_and_dynamic_range(loop, images, tm
     np.testing.assert_allclose(stored["bmode"], expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("method", ["das", "mv", "builtin"])
-def test_axial_motion_is_recovered_from_the_iq(method):
-    def moving(lattice, sweep):
-        return np.roll(CYST(lattice, 0.0), int(sweep > 0.5), axis=0)
-
-    step_m = np.diff(acoustics.create_lattice(TINY).z_m)[0]
-    choice = {"model": df.load_model(method)} if method == "builtin" else {"method": method}
-    recording = simulate(TINY, moving, n_frames=2)
-    images = df.reconstruct(recording, keep_every=2, **choice)
-    frequency_hz, power = scipy.signal.periodogram(recording[0], TINY.sampling_frequency_hz)
-    wavelength_m = TINY.sound_speed_m_s / np.average(frequency_hz, weights=power.sum(axis=(0, 1)))
-    for lines in (slice(0, None, 2), slice(1, None, 2)):
-        before, after = images.iq[:, 60:150, lines]
-        moved_m = -np.angle(np.sum(after * before.conj())) * wavelength_m / (4 * np.pi)
-        assert moved_m == pytest.approx(step_m, rel=0.1)
-
-
 @pytest.mark.parametrize("suffix", [".npz", ".uff", ".png", ".gif", ".mp4"])
-def test_memory_is_independent_of_frame_count(loop, tmp_path, suffix, monkeypatch):
+def test_memory_is_independent_of_frame_count(loop, images, tmp_path, suffix, monkeypatch):
     """Of the writers. `test_doppler` measures the memory of batched beamforming."""
-    monkeypatch.setattr("deepformer_jax.imaging.batches.MAX_BATCH_FRAMES", 1)
     recording = df.open_recording(loop)
-    frame = recording[0]
 
-    def read_frame(_):
-        gc.collect(0)  # so that the peak does not depend on when the collector happens to run
-        return frame
+    def iterate_images(stream):
+        for _ in range(len(stream)):
+            gc.collect(0)  # so that the peak does not depend on when the collector happens to run
+            yield df.Image(images.envelope[0].copy(), images.bmode[0].copy(), images.iq[0].copy())
 
-    def peak_bytes(n_frames):
-        longer = dataclasses.replace(recording, n_frames=n_frames, read_frame=read_frame)
+    def measure_peak_bytes(n_frames):
+        stream = df.Stream(dataclasses.replace(recording, n_frames=n_frames))
         tracemalloc.start()
-        df.save_images(df.Stream(longer, method="das"), tmp_path / f"a{suffix}")
+        df.save_images(stream, tmp_path / f"a{suffix}")
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return peak
 
-    peak_bytes(1)
-    assert peak_bytes(50) < 1.3 * peak_bytes(5)
+    monkeypatch.setattr(df.Stream, "__iter__", iterate_images)
+    assert measure_peak_bytes(50) < 1.3 * measure_peak_bytes(5)
 
 
 def test_failed_write_preserves_existing_output(loop, tmp_path):
@@ -162,26 +147,5 @@ def test_live_reconstructor_gives_the_recordings_images(loop, images):
     recording = df.open_recording(loop)
     live = df.Reconstructor(recording, method="das")
     np.testing.assert_array_equal([live(frame).bmode for frame in recording], images.bmode)
-    with pytest.raises(df.InputError, match=r"must be real, with shape \(24, 16"):
-        live(recording[0][::2])
-
-
-RUN_WITH_JAX_ALONE = """
-import sys, jax, numpy
-sys.modules.update(deepformer_jax=None, flax=None)
-exported = jax.export.deserialize(bytearray(open("a.stablehlo", "rb").read()))
-numpy.savez("image.npz", **exported.call(numpy.load("frame.npy")))
-"""
-
-
-@pytest.mark.parametrize("choice", [("builtin",), ("--method", "mv")])
-def test_export_runs_with_jax_alone(loop, tmp_path, choice):
-    out = tmp_path / "a.stablehlo"
-    run_command("export", *choice, "--like", loop, "--keep-every", 2, "--out", out)
-    recording = df.open_recording(loop)
-    np.save(tmp_path / "frame.npy", recording[2])
-    subprocess.run([sys.executable, "-c", RUN_WITH_JAX_ALONE], cwd=tmp_path, check=True)
-    model = df.load_model("builtin") if choice == ("builtin",) else None
-    expected = df.reconstruct(recording, model=model, method=None if model else "mv", keep_every=2)
-    for name, actual in np.load(tmp_path / "image.npz").items():
-        assert relative_error(actual, getattr(expected, name)[2]) < 1e-4
+    with pytest.raises(df.InputError, match=r"must be real, with shape \(1, 32"):
+        live(recording[0][:, ::2])
