@@ -14,6 +14,7 @@ from tests.imaging.exports import list_local_paths
 from tests.support import TINY, create_recording, relative_error
 
 pytestmark = pytest.mark.xdist_group("one moving cyst")
+OPTIONS = {"keep_every": 2, "lines_per_transmit": 1}
 RUN_WITH_JAX_ALONE = """
 import sys, jax, numpy
 sys.modules.update(deepformer_jax=None, flax=None)
@@ -35,7 +36,7 @@ def recording():
 @pytest.mark.parametrize("method", ["das", "mv", "builtin"])
 def test_axial_motion_is_recovered_from_the_iq(recording, method):
     step_m = np.diff(acoustics.create_lattice(TINY).z_m)[0]
-    images = df.reconstruct(recording, method=method, keep_every=2)
+    images = df.reconstruct(recording, method=method, **OPTIONS)
     frequency_hz, power = scipy.signal.periodogram(recording[0], TINY.sampling_frequency_hz)
     wavelength_m = TINY.sound_speed_m_s / np.average(frequency_hz, weights=power.sum(axis=(0, 1)))
     for lines in (slice(0, None, 2), slice(1, None, 2)):
@@ -47,10 +48,10 @@ def test_axial_motion_is_recovered_from_the_iq(recording, method):
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["mv", "builtin"])
 def test_export_runs_in_a_process_with_jax_alone(recording, tmp_path, method):
-    df.export_reconstructor(recording, tmp_path / "a.stablehlo", method=method, keep_every=2)
+    df.export_reconstructor(recording, tmp_path / "a.stablehlo", method=method, **OPTIONS)
     assert not list_local_paths(tmp_path / "a.stablehlo")
     np.save(tmp_path / "frame.npy", recording[1])
     subprocess.run([sys.executable, "-c", RUN_WITH_JAX_ALONE], cwd=tmp_path, check=True)
-    expected = df.reconstruct(recording, method=method, keep_every=2)
+    expected = df.reconstruct(recording, method=method, **OPTIONS)
     for name, actual in np.load(tmp_path / "image.npz").items():
         assert relative_error(actual, getattr(expected, name)[1]) < 1e-4

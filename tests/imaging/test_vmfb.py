@@ -1,5 +1,7 @@
 """Programs for IREE."""
 
+import dataclasses
+
 import iree.runtime
 import jax
 import jax.numpy as jnp
@@ -10,6 +12,7 @@ import deepformer_jax as df
 from deepformer_jax.imaging.export import check_export_options, vmfb
 from tests.imaging.exports import list_local_paths
 from tests.support import (
+    CENTER_HZ,
     ELEMENT_X_M,
     STEERED_WAVES,
     create_acquisition,
@@ -19,11 +22,24 @@ from tests.support import (
 )
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("one module")]
+
+
+def create_small_acquisition(origin_x_m, focus_m):
+    """Eight channels of IQ compile faster than RF, which the plane waves cover."""
+    acquisition = create_acquisition(origin_x_m, focus_m=focus_m, n_samples=64)
+    return dataclasses.replace(
+        acquisition,
+        channel_element=acquisition.channel_element[:, 12:20],
+        sampling_frequency_hz=2 * CENTER_HZ,
+        modulation_frequency_hz=CENTER_HZ,
+    )
+
+
 ACQUISITIONS = {
     "plane": STEERED_WAVES,
-    "diverging": create_acquisition([-1e-3, 0, 1e-3], focus_m=-5e-3),
-    "single-element": create_acquisition(ELEMENT_X_M[[4, 16, 28]], focus_m=0),
-    "focused": create_acquisition(ELEMENT_X_M[[12, 15, 18]], focus_m=8e-3),
+    "diverging": create_small_acquisition([-1e-3, 0, 1e-3], -5e-3),
+    "single-element": create_small_acquisition(ELEMENT_X_M[[12, 15, 18]], 0),
+    "focused": create_small_acquisition(ELEMENT_X_M[[12, 15, 18]], 4e-3),
 }
 FRAME = np.arange(12.0).reshape(3, 4)
 
@@ -114,6 +130,8 @@ def test_module_matches_reconstruct(tmp_path, kind, method):
     """On another frame than the one that the export verifies."""
     acquisition, path = ACQUISITIONS[kind], tmp_path / "a.vmfb"
     frames = [create_noise_frame(acquisition, seed) for seed in range(2)]
+    if acquisition.is_iq:
+        frames = [frames[0] + 1j * frames[1], frames[1] + 1j * frames[0]]
     recording = create_recording(acquisition, frames)
     options = {"method": method, "mask_faulty_channels": kind == "plane"}  # it is slow to compile
     df.export_reconstructor(recording, path, **options)
