@@ -9,11 +9,7 @@ from deepformer_jax._utils.errors import InputError
 from deepformer_jax.acquisition import Acquisition, Recording, Transmits, check_frame_size
 from deepformer_jax.formats import common
 from deepformer_jax.formats.containers import hdf5
-from deepformer_jax.formats.iq.conversion import (
-    IqKeys,
-    convert_complex_recording,
-    describe_override_file,
-)
+from deepformer_jax.formats.iq.conversion import IqKeys, convert_complex_recording
 from deepformer_jax.formats.parts import Part
 
 GROUP = "US/US_DATASET0000"
@@ -90,7 +86,6 @@ def read(path: Path, file: h5py.File, keys: IqKeys) -> list[Part]:
     recording = convert_complex_recording(
         recording,
         keys,
-        keys_location=describe_override_file(path),
         is_modulation_stated=bool(stated_hz),
         carrier_start_s=start_s,  # As in UFF, the carrier's phase counts from time zero.
         read_transmit=read_transmit,

@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +29,7 @@ def convert_complex_recording(
     recording: Recording,
     keys: IqKeys,
     *,
-    keys_location: str,
+    keys_location: str = "",
     is_modulation_stated: bool = False,
     carrier_start_s: Values | float = 0.0,
     read_transmit: Callable[[int, int], np.ndarray] | None = None,
@@ -40,7 +39,7 @@ def convert_complex_recording(
     Args:
         recording: The complex samples as stored, with the file's modulation frequency or a default.
         keys: The user's overrides.
-        keys_location: Where the user sets `keys`, for error messages.
+        keys_location: Where the user sets `keys`, for error messages. Default: beside the file.
         is_modulation_stated: Whether the file states the modulation frequency. If not, analytic RF
             is detected from the spectrum.
         carrier_start_s: Time from the carrier's zero phase to the first sample, per transmit.
@@ -49,6 +48,8 @@ def convert_complex_recording(
     """
     if recording.n_frames < 1:
         return recording
+    if not keys_location:
+        keys_location = f"a file named {recording.files[0].name}.yaml in the same directory"
     excerpt, acquisition, transmit_indices = _read_excerpt(recording, read_transmit)
     modulation_hz = _resolve_modulation_hz(
         excerpt, acquisition, keys, keys_location, is_modulation_stated
@@ -95,11 +96,6 @@ def convert_complex_recording(
         corrections=("mixing to baseband",) if output_hz and not modulation_hz else (),
         conversions=("conjugation for q_sign",) if output_hz and keys.q_sign == -1 else (),
     )
-
-
-def describe_override_file(path: Path) -> str:
-    """Return the `keys_location` of a self-describing file."""
-    return f"a file named {path.name}.yaml in the same directory"
 
 
 def _read_excerpt(

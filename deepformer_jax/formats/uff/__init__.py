@@ -11,11 +11,7 @@ from deepformer_jax._utils.errors import InputError
 from deepformer_jax.acquisition import UNUSED, Acquisition, Recording, check_frame_size
 from deepformer_jax.formats import common
 from deepformer_jax.formats.containers import hdf5
-from deepformer_jax.formats.iq.conversion import (
-    IqKeys,
-    convert_complex_recording,
-    describe_override_file,
-)
+from deepformer_jax.formats.iq.conversion import IqKeys, convert_complex_recording
 from deepformer_jax.formats.parts import Part, collect_parts
 from deepformer_jax.formats.sequences.pulses import HARMONIC_RATIOS
 from deepformer_jax.formats.sequences.splitting import split_sequence
@@ -125,7 +121,6 @@ def _read_channel_data(path: Path, file: h5py.File, name: str, keys: IqKeys) -> 
         recording = convert_complex_recording(
             recording,
             keys,
-            keys_location=describe_override_file(path),
             is_modulation_stated=True,
             # UFF counts the carrier's phase from time zero, not from the first sample.
             carrier_start_s=hdf5.read_number(group, "initial_time"),

@@ -10,11 +10,7 @@ from deepformer_jax._utils.errors import InputError, require_between
 from deepformer_jax.acquisition import Acquisition, Probe, Recording, check_frame_size
 from deepformer_jax.formats import common
 from deepformer_jax.formats.containers import hdf5
-from deepformer_jax.formats.iq.conversion import (
-    IqKeys,
-    convert_complex_recording,
-    describe_override_file,
-)
+from deepformer_jax.formats.iq.conversion import IqKeys, convert_complex_recording
 from deepformer_jax.formats.parts import Indices, Part, collect_parts, group_indices
 from deepformer_jax.formats.sequences.splitting import split_sequence
 from deepformer_jax.formats.zea.timing import read_timeline
@@ -110,7 +106,6 @@ def _read_track(path: Path, file: h5py.File, track: str, keys: IqKeys) -> list[P
             recording = convert_complex_recording(
                 recording,
                 keys,
-                keys_location=describe_override_file(path),
                 is_modulation_stated=bool(demodulation_hz),
                 read_transmit=read_frame,
             )
