@@ -1,4 +1,7 @@
-"""`form_image` under JAX's transformations. Finite differences are taken in float64."""
+"""`form_image` under JAX's transformations. Finite differences are taken in float64.
+
+These differentiate the delays. `tests/core/test_gradients.py` differentiates each beamformer.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -6,16 +9,22 @@ import numpy as np
 import pytest
 
 import deepformer_jax as df
-from tests.support import relative_error
+from deepformer_jax.core import reference
+from tests.support import create_recording, relative_error
 
 PROBE = df.Probe.from_pitch(8, 0.2e-3)
 TRANSMITS = {
     "plane": df.Transmits(0.0, [-0.2, 0.1], np.inf, 1.6e-3, 1e-6),
     "focused": df.Transmits(PROBE.element_x_m[::2], 0.05, 2e-3, 1e-3, 1e-6),
-    "diverging": df.Transmits([-0.3e-3, 0.1e-3], 0.0, [-2e-3, 0.0], 1e-3, 1e-6),
+    "unfocused": df.Transmits([0, -0.3e-3, 0.1e-3], [-0.2, 0, 0], [np.inf, -2e-3, 0], 1e-3, 1e-6),
 }
 RECIPE = df.Recipe(grid={"lines_per_transmit": 2})
-METHODS = ["das", "dmas", "mv", "cf", "slsc"]
+
+
+@pytest.fixture
+def cpu_branch_only(monkeypatch):
+    """JAX traces and differentiates the branch of every platform, but compiles only one."""
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *args, cpu, default: cpu(*args))
 
 
 def create_acquisition(kind, modulation_hz=0.0):
@@ -25,8 +34,8 @@ def create_acquisition(kind, modulation_hz=0.0):
 
 
 def create_frame(acquisition, seed=0):
-    parts = np.random.default_rng(seed).normal(size=(*acquisition.shape, 2))
-    return parts @ [1, 1j] if acquisition.is_iq else parts[..., 0]
+    components = np.random.default_rng(seed).normal(size=(*acquisition.shape, 2))
+    return components @ [1, 1j] if acquisition.is_iq else components[..., 0]
 
 
 def form_image(acquisition, method, frame, speed_m_s, positions_m, delays_s):
@@ -41,15 +50,9 @@ def form_image(acquisition, method, frame, speed_m_s, positions_m, delays_s):
     )
 
 
-@pytest.mark.parametrize(
-    ("kind", "method", "modulation_hz"),
-    [
-        *(("plane", method, 0.0) for method in METHODS),
-        ("focused", "das", 0.0),
-        ("diverging", "das", 5e6),
-    ],
-)
-def test_derivatives_match_finite_differences(kind, method, modulation_hz):
+@pytest.mark.usefixtures("cpu_branch_only")
+@pytest.mark.parametrize(("kind", "modulation_hz"), [("focused", 0.0), ("unfocused", 5e6)])
+def test_derivatives_match_finite_differences(kind, modulation_hz):
     acquisition, rng = create_acquisition(kind, modulation_hz), np.random.default_rng(1)
     frame = create_frame(acquisition)
     arguments = [frame, np.float64(1510), PROBE.element_positions_m, np.zeros(8)]
@@ -61,7 +64,7 @@ def test_derivatives_match_finite_differences(kind, method, modulation_hz):
     ]
 
     def project_image(*arguments):
-        image = form_image(acquisition, method, *arguments)
+        image = form_image(acquisition, "das", *arguments)
         return jnp.sum((image * np.exp(1j * np.arange(image.size)).reshape(image.shape)).real)
 
     with jax.enable_x64():
@@ -79,10 +82,10 @@ def test_derivatives_match_finite_differences(kind, method, modulation_hz):
             assert float(np.sum(gradient * direction).real) == pytest.approx(expected, rel=1e-3)
 
 
-@pytest.mark.parametrize("method", [*METHODS, "builtin"])
-def test_float32_gradients_are_finite_on_masked_channels_and_black_pixels(method):
-    acquisition = create_acquisition("plane")
-    method = df.load_model(method) if method == "builtin" else method
+@pytest.mark.usefixtures("cpu_branch_only")
+def test_float32_gradients_are_finite_on_masked_channels_and_black_pixels():
+    """A model's image includes DAS, which gives its reference level."""
+    acquisition, method = create_acquisition("plane"), df.load_model("builtin")
     pulse = np.exp(-(((np.arange(80) - 20) / 3) ** 2)) * create_frame(acquisition)
     frames = [0 * pulse, pulse * (np.arange(8) != 3)[:, None], 1e-20 * pulse, 1e4 * pulse]
 
@@ -97,8 +100,7 @@ def test_float32_gradients_are_finite_on_masked_channels_and_black_pixels(method
     assert gradients[1][0].any()
 
 
-@pytest.mark.parametrize("method", ["das", "mv"])
-def test_vmap_of_jvp_matches_finite_differences(method):
+def test_vmap_of_jvp_matches_finite_differences():
     acquisition = create_acquisition("plane")
     frames, speeds_m_s = (
         np.stack([create_frame(acquisition, s) for s in (0, 1)]),
@@ -107,7 +109,7 @@ def test_vmap_of_jvp_matches_finite_differences(method):
 
     def differentiate(frame, speed_m_s):
         def compute_image(speed_m_s):
-            return form_image(acquisition, method, frame, speed_m_s, None, None)
+            return form_image(acquisition, "das", frame, speed_m_s, None, None)
 
         return jax.jvp(compute_image, (speed_m_s,), (1.0,))
 
@@ -126,8 +128,8 @@ def test_vmap_of_jvp_matches_finite_differences(method):
 def test_sound_speed_argument_matches_an_adjusted_recording():
     acquisition = create_acquisition("plane")
     frame, grid = create_frame(acquisition), df.Grid.from_axes([-2e-4, 3e-4], [1.5e-3, 2e-3])
-    recording = df.Recording("", acquisition, 1, lambda _: frame, frame.dtype)
-    expected = df.reconstruct(df.adjust(recording, sound_speed_m_s=1450), grid=grid).iq[0]
+    adjusted = df.adjust(create_recording(acquisition, [frame]), sound_speed_m_s=1450)
+    expected = reference.delay_and_sum(adjusted[0], adjusted.acquisition, grid)
     actual = df.form_image(frame, acquisition, grid=grid, sound_speed_m_s=1450)
     assert relative_error(actual, expected) < 1e-4
 
@@ -146,11 +148,9 @@ def test_element_positions_and_delays_undo_a_displaced_and_delayed_array():
         df.Grid.from_axes(*point_m[:, None]),
     )
     corrections = {"element_positions_m": positions_m, "element_delays_s": delays_s}
-    corrected, plain = (
-        df.form_image(frame, acquisition, grid=grid, **c) for c in (corrections, {})
-    )
+    corrected = df.form_image(frame, acquisition, grid=grid, **corrections)
     assert abs(corrected[0, 0]) == pytest.approx(1, abs=0.05)
-    assert abs(plain[0, 0]) < 0.7
+    assert abs(reference.delay_and_sum(frame, acquisition, grid)[0, 0]) < 0.7
 
 
 @pytest.mark.parametrize(
