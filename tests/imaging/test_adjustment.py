@@ -1,5 +1,3 @@
-import dataclasses
-
 import numpy as np
 import pytest
 
@@ -8,63 +6,42 @@ from deepformer_jax.acquisition.default_grid import GridConfig, create_default_g
 from deepformer_jax.acquisition.refraction import change_sound_speed
 from deepformer_jax.formats.sequences.firing import compute_element_paths_m
 from deepformer_jax.simulation import phantoms
-from deepformer_jax.simulation.conditions import Conditions
 from deepformer_jax.simulation.scan import simulate
-from deepformer_jax.simulation.scanner import Scanner
-from tests.sectors import simulate_speckle_sector
-from tests.support import TINY, create_acquisition, find_peak_near, relative_error
-
-SMALL = Scanner(elements=48, channels=48, transmit_elements=21, depth_m=16e-3, focus_m=10e-3)
-
-
-@pytest.mark.parametrize("ratio", [0.95, 1.0, 1.037])
-def test_sound_speed_of_speckle_is_found_to_half_a_per_cent(ratio):
-    conditions = Conditions(sound_speed_ratio=ratio, noise_db=-30.0)
-    recording = simulate(
-        SMALL, phantoms.create_cyst_phantom((0.0, 8e-3), 1e-3, seed=1), conditions=conditions
-    )
-    actual = df.adjust(recording, sound_speed_m_s="auto").acquisition.sound_speed_m_s
-    assert actual == pytest.approx(1540 * ratio, rel=0.005)
-
-
-def test_sound_speed_estimate_rejects_single_plane_wave_speckle():
-    scanner = SMALL.model_copy(update={"wave": "plane-wave"})
-    with pytest.raises(df.InputError, match="clearly focuses"):
-        df.adjust(
-            simulate(scanner, phantoms.create_cyst_phantom((0.0, 0.0), 0.0, 1)),
-            sound_speed_m_s="auto",
-        )
-
-
-@pytest.mark.parametrize("name", ["convex", "phased"])
-def test_sound_speed_is_estimated_from_sector_speckle(name):
-    actual = df.adjust(
-        simulate_speckle_sector(name), sound_speed_m_s="auto"
-    ).acquisition.sound_speed_m_s
-    assert actual == pytest.approx(1540, rel=0.005)
+from tests.support import (
+    ELEMENT_X_M,
+    PLANE_WAVE,
+    TINY,
+    create_acquisition,
+    create_point_frame,
+    create_recording,
+    find_peak_near,
+    relative_error,
+)
 
 
 @pytest.mark.parametrize("focus_m", [np.inf, 30e-3, -30e-3])
 def test_another_sound_speed_keeps_the_times_at_which_elements_fired(focus_m):
-    def firing_s(scan):
+    def compute_firing_times_s(scan):
         waves = scan.transmits.origin_x_m, scan.transmits.angle_rad, scan.transmits.focus_m
         return compute_element_paths_m(scan.probe, waves) / scan.sound_speed_m_s
 
     stated = create_acquisition([0.0, 0.0], focus_m=focus_m, angle_rad=np.array([0, 0.4]))
     np.testing.assert_allclose(
-        firing_s(change_sound_speed(stated, 1450.0)), firing_s(stated), atol=1e-9
+        compute_firing_times_s(change_sound_speed(stated, 1450.0)),
+        compute_firing_times_s(stated),
+        atol=1e-9,
     )
 
 
 def test_time_offset_moves_the_image_up():
-    point_m = (float(TINY.element_x_m[9]), 6e-3)
-    recording = simulate(TINY, phantoms.create_point_phantom([point_m]))
-    late = dataclasses.replace(recording, read_frame=lambda i: np.roll(recording[i], 30, axis=-1))
-    images = df.reconstruct(df.adjust(late, time_offset_s=1e-6), method="das")
+    point_m = (ELEMENT_X_M[9], 6e-3)
+    late = create_recording(PLANE_WAVE, [np.roll(create_point_frame(point_m), 25, axis=-1)])
+    images = df.reconstruct(df.adjust(late, time_offset_s=1e-6))
     actual_m = find_peak_near(images.envelope[0], images.x_m, images.z_m, point_m, radius_m=3e-3)
     assert np.linalg.norm(actual_m - point_m) < 50e-6
 
 
+@pytest.mark.slow
 def test_scan_lines_from_a_full_matrix_capture_match_another_tools(data):
     made = df.adjust(df.open_recording(data / "notch_fmc.uff"), scan_lines_focus_m=0.02)
     expected = df.open_recording(data / "notch_focused.uff")

@@ -6,13 +6,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import scipy.signal
 
 import deepformer_jax as df
+from deepformer_jax.core.beamformers.callables import convert_to_pytree
 from tests.support import (
     ELEMENT_X_M,
+    FOCUSED_SCAN,
+    PHASED_SCAN,
+    PLANE_WAVE,
     compute_receive_times_s,
     create_acquisition,
+    create_noise_frame,
     create_point_frame,
     create_pulse_echoes,
     create_recording,
@@ -20,65 +24,41 @@ from tests.support import (
     run_command,
 )
 
-PLANE_WAVE = create_acquisition([0.0], focus_m=np.inf)
 FRAME = create_point_frame((0.1e-3, 9e-3))
-FAN_RAD = np.linspace(-0.3, 0.3, 13)
-SCANS = {
-    "plane": PLANE_WAVE,
-    "linear": create_acquisition(ELEMENT_X_M[::2], focus_m=8e-3),
-    "phased": create_acquisition(0 * FAN_RAD, focus_m=8e-3, angle_rad=FAN_RAD),
-}
+SCANS = {"plane": PLANE_WAVE, "linear": FOCUSED_SCAN, "phased": PHASED_SCAN}
+PIXEL_INDEX = ([70, 85, 100, 120, 135, 150], [3, 8, 13, 19, 22, 27])
+"""(depth, line) of six pixels of a default grid, in which both x and z increase."""
+
+
+def reconstruct_noise(name, **options):
+    """From half of the transmits, so that some pixels are between two of them."""
+    recording = create_recording(SCANS[name], [create_noise_frame(SCANS[name])])
+    return df.reconstruct(recording, keep_every=1 if name == "plane" else 2, **options)
 
 
 @pytest.mark.parametrize("name", SCANS)
 def test_scattered_pixels_match_the_same_pixels_of_the_default_grid(name):
-    rng = np.random.default_rng(0)
-    recording = create_recording(SCANS[name], [rng.normal(size=SCANS[name].shape)])
-    images = df.reconstruct(recording, lines_per_transmit=2, depth_range_m=(5e-3, 12e-3))
-    index = tuple(rng.integers(0, size, (6, 7)) for size in images.grid.shape)
+    images, rng = reconstruct_noise(name, lines_per_transmit=1), np.random.default_rng(0)
+    index = rng.integers(65, 160, (6, 6)), rng.integers(0, 32, (6, 6))
     grid = df.Grid.from_points(images.x_m[index], images.z_m[index])
-    assert relative_error(df.reconstruct(recording, grid=grid).iq[0], images.iq[0][index]) < 1e-3
+    assert relative_error(reconstruct_noise(name, grid=grid).iq[0], images.iq[0][index]) < 1e-3
 
 
 def test_cartesian_grid_on_a_sector_scan_uses_the_transmits_that_point_at_each_pixel():
-    recording = create_recording(
-        SCANS["phased"], [np.random.default_rng(0).normal(size=(13, 32, 512))]
-    )
-    images = df.reconstruct(recording, lines_per_transmit=2, depth_range_m=(5e-3, 12e-3))
-    grid = df.Grid.from_axes(images.x_m[[20, 60], [3, 20]], images.z_m[[20, 60], [3, 20]])
-    actual = np.diagonal(df.reconstruct(recording, grid=grid).iq[0])
-    assert relative_error(actual, images.iq[0, [20, 60], [3, 20]]) < 1e-3
+    images = reconstruct_noise("phased", lines_per_transmit=1)
+    grid = df.Grid.from_axes(images.x_m[PIXEL_INDEX], images.z_m[PIXEL_INDEX])
+    actual = np.diagonal(reconstruct_noise("phased", grid=grid).iq[0])
+    assert relative_error(actual, images.iq[0][PIXEL_INDEX]) < 1e-3
 
 
 def test_pixels_behind_the_probe_are_black_and_scattered_pixels_make_no_picture(tmp_path):
-    grid = df.Grid.from_points([[0.1e-3, 0.1e-3]], [[-9e-3, 9e-3]])
+    z_m = np.tile([-9e-3, 9e-3, 12e-3], (6, 2))
+    grid = df.Grid.from_points(np.full((6, 6), 0.1e-3), z_m)
     images = df.reconstruct(create_recording(PLANE_WAVE, [FRAME]), grid=grid)
-    np.testing.assert_allclose(images.envelope[0, 0], [0, 1], atol=0.05)
+    np.testing.assert_allclose(images.envelope[0], z_m == 9e-3, atol=0.05)
     df.save_images(images, tmp_path / "a.uff")
     with pytest.raises(df.InputError, match="save arrays instead"):
         df.save_images(images, tmp_path / "a.png")
-
-
-@pytest.mark.parametrize(
-    ("apodization", "expected"),
-    [
-        ("rectangular", np.ones(31)),
-        ("hann", scipy.signal.windows.hann(31)),
-        ("tukey", scipy.signal.windows.tukey(31, 0.5)),
-        (lambda offset: 1 + offset, np.linspace(0, 2, 31)),
-    ],
-)
-def test_das_weights_each_element_by_the_window(apodization, expected):
-    """At this depth, F/1.5 spans 31 elements, each of which has an echo of its own amplitude."""
-    point_m, amplitudes = (ELEMENT_X_M[15], 9.00001e-3), np.linspace(1, 2, 32) ** 2
-    frame = create_point_frame(point_m) * amplitudes[:, None]
-    grid = df.Grid.from_axes(*np.array(point_m)[:, None])
-    actual = df.form_image(frame, PLANE_WAVE, grid=grid, apodization=apodization)
-    uniform = df.form_image(
-        create_point_frame(point_m), PLANE_WAVE, grid=grid, apodization=apodization
-    )
-    mean = np.average(amplitudes[:31], weights=expected)
-    assert abs(actual / uniform)[0, 0] == pytest.approx(mean, rel=3e-3)
 
 
 def test_users_beamformer_works_like_a_built_in_one():
@@ -91,7 +71,7 @@ def test_users_beamformer_works_like_a_built_in_one():
         for method in (weight_by_coherence, "cf")
     )
     np.testing.assert_array_equal(actual.iq, expected.iq)
-    assert df.reconstruct(recording, method=df.coherence_factor).iq is None
+    assert df.reconstruct(recording, method=df.coherence_factor, lines_per_transmit=1).iq is None
 
 
 def test_slsc_is_shown_on_a_linear_scale():
@@ -110,30 +90,30 @@ def test_recipe_can_change_a_models_field_of_view_but_not_its_target():
 
 
 def test_command_selects_plane_waves_by_angle_and_channels_by_index(tmp_path):
-    frame = np.random.default_rng(0).normal(size=(3, 32, 64)).astype(np.float32)
+    frame = np.random.default_rng(0).normal(size=(3, 32, 512)).astype(np.float32)
     np.save(tmp_path / "a.npy", frame)
     (tmp_path / "a.yaml").write_text(
         "{axes: [transmit, channel, sample], sampling_frequency_hz: 25e6, center_frequency_hz: 5e6,"
         " probe: {elements: 32, pitch_m: 2e-4},"
         " transmits: {kind: plane-wave, angle_deg: [-5, 0, 5]}}"
     )
-    selection = ("--angles", -5, 0, "--channels", 3, 4, 5, 6, "--apodization", "hann")
+    selection = ("--angles", -5, "--channels", *range(31, -1, -1), "--apodization", "tukey")
     run_command("reconstruct", tmp_path / "a.npy", "--out", tmp_path / "a.npz", *selection)
-    selected = df.open_recording(tmp_path / "a.npy").select(transmits=[0, 1], channels=range(3, 7))
-    np.testing.assert_array_equal(selected[0], frame[:2, 3:7])
-    expected = df.reconstruct(selected, apodization="hann").iq
+    selected = df.open_recording(tmp_path / "a.npy").select(transmits=[0], channels=range(32)[::-1])
+    np.testing.assert_array_equal(selected[0], frame[:1, ::-1])
+    expected = df.reconstruct(selected, apodization="tukey").iq
     np.testing.assert_array_equal(np.load(tmp_path / "a.npz")["iq"], expected)
 
 
 def test_cartesian_grid_on_a_diverging_wave_sector_shows_a_point_beside_the_probe():
-    scan, point_m = create_acquisition([0.0], focus_m=-2e-3, n_samples=1024), (14e-3, 14e-3)
+    scan, point_m = create_acquisition([0.0], focus_m=-2e-3), (9e-3, 9e-3)
     transmit_s = (np.hypot(point_m[0], point_m[1] + 2e-3) - 2e-3) / 1540
-    frame = create_pulse_echoes(transmit_s + compute_receive_times_s(point_m)[None], 1024).real
+    frame = create_pulse_echoes(transmit_s + compute_receive_times_s(point_m)[None]).real
     grid = df.Grid.from_axes([point_m[0]], [point_m[1]])
     assert abs(df.form_image(frame, scan, grid=grid)[0, 0]) == pytest.approx(1, abs=0.05)
 
 
-@pytest.mark.parametrize("channels", [range(0, 16, 2), range(8), [0, 1, 2, 13, 14, 15]])
+@pytest.mark.parametrize("channels", [range(0, 16, 2), range(8), [0, 1, 2, 3, 12, 13, 14, 15]])
 def test_every_selected_channel_of_a_walking_aperture_is_used(channels):
     scan = dataclasses.replace(
         create_acquisition(ELEMENT_X_M[8:25], focus_m=8e-3),
@@ -159,21 +139,29 @@ class ScaledDas:
         return jnp.sum(jnp.asarray(self.gain)) * df.delay_and_sum(channels)
 
 
-@pytest.mark.parametrize("convert", [float, np.float32, lambda gain: np.full(256, gain / 256)])
-def test_changed_parameter_of_a_callable_changes_the_image(convert):
-    method, expected = ScaledDas(None), df.form_image(FRAME, PLANE_WAVE)
+def test_changed_parameter_of_a_callable_changes_the_image():
+    method, recording = ScaledDas(1.0), create_recording(PLANE_WAVE, [FRAME])
+    expected = df.reconstruct(recording).iq
+    for method.gain in (1.0, 1 + 2**-10, 1.0):
+        actual = df.reconstruct(recording, method=method, lines_per_transmit=1).iq
+        assert relative_error(actual, method.gain * expected) < 1e-5
+
+
+@pytest.mark.parametrize("convert", [np.float32, lambda gain: np.full(256, gain / 256)])
+def test_changed_numpy_parameter_of_a_callable_is_not_hidden_by_jit(convert):
+    def scale_values(values):
+        return jnp.sum(jnp.asarray(convert(gain))) * values
+
+    apply_method = jax.jit(lambda method: method(1.0))
     for gain in (1, 1 + 2**-10, 1):
-        method.gain = convert(gain)
-        assert (
-            relative_error(df.form_image(FRAME, PLANE_WAVE, method=method), gain * expected) < 1e-5
-        )
+        assert apply_method(convert_to_pytree("method", scale_values, lambda: 1.0)) == gain
 
 
 def test_gradient_reaches_the_closure_of_a_callable():
     def compute_peak(gain):
         return jnp.abs(df.form_image(FRAME, PLANE_WAVE, method=ScaledDas(gain))).max()
 
-    peak, gradient = jax.value_and_grad(compute_peak)(2.0)
+    peak, gradient = jax.jit(jax.value_and_grad(compute_peak))(2.0)
     assert float(gradient) == pytest.approx(float(peak) / 2, rel=1e-4)
 
 

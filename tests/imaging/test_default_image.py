@@ -6,14 +6,16 @@ import pytest
 import deepformer_jax as df
 from tests.support import (
     ELEMENT_X_M,
+    FOCUSED_SCAN,
+    PITCH_M,
+    PLANE_WAVE,
     SPEED_M_S,
-    create_acquisition,
     create_point_frame,
     create_pulse_echoes,
     create_recording,
 )
 
-PLANE_WAVE = create_acquisition([0.0], focus_m=np.inf)
+DEPTH_RANGE_M = (7.5e-3, 9.5e-3)
 
 
 def test_default_method_keeps_a_tilted_reflector():
@@ -22,26 +24,33 @@ def test_default_method_keeps_a_tilted_reflector():
     path_m = 8e-3 * (1 + np.cos(2 * tilt_rad)) + ELEMENT_X_M * np.sin(2 * tilt_rad)
     recording = create_recording(PLANE_WAVE, [create_pulse_echoes(path_m[None] / SPEED_M_S).real])
     default, das, mv = (
-        df.reconstruct(recording, lines_per_transmit=1, **options).envelope[0, :, 14:18]
+        df.reconstruct(recording, depth_range_m=DEPTH_RANGE_M, **options)
         for options in ({}, {"method": "das"}, {"method": "mv"})
     )
-    np.testing.assert_array_equal(default, das)
-    assert mv.max() < default.max() / 2
+    np.testing.assert_array_equal(default.envelope, das.envelope)
+    das_peak, mv_peak = (
+        images.envelope[0][np.abs(images.x_m) < 0.31e-3].max() for images in (das, mv)
+    )
+    assert mv_peak < das_peak / 2
 
 
 @pytest.mark.parametrize("method", ["das", "dmas", "mv", "builtin"])
 def test_peak_varies_by_under_6_db_with_lateral_position(method):
-    x_m = np.random.default_rng(0).uniform(-0.3e-3, 0.3e-3, 12)
-    frames = [create_point_frame((x, 9e-3)) for x in (ELEMENT_X_M[16], 0.0, *x_m)]
+    """The points are on a line, and half-way between two for 1, 2, 4 and 8 lines per element."""
+    x_m = ELEMENT_X_M[16] - PITCH_M * np.array([0, 1 / 2, 1 / 4, 1 / 8, 1 / 16])
+    frames = [create_point_frame((x, 9e-3)) for x in x_m]
     options = {"model": df.load_model(method)} if method == "builtin" else {"method": method}
     images = df.reconstruct(
-        create_recording(PLANE_WAVE, frames), depth_range_m=(8e-3, 10e-3), **options
+        create_recording(PLANE_WAVE, frames), depth_range_m=DEPTH_RANGE_M, **options
     )
-    assert np.ptp(20 * np.log10(images.envelope.max(axis=(1, 2)))) < 6
+    peaks = images.envelope.max(axis=(1, 2))
+    assert np.ptp(20 * np.log10(peaks)) < 6
+    if method != "builtin":  # a beamformer has unit gain for the first point, which is on a line
+        assert peaks[0] == pytest.approx(1, abs=0.05)
 
 
 def test_line_count_follows_the_method_the_model_and_the_user():
-    recording = create_recording(create_acquisition(ELEMENT_X_M, focus_m=8e-3), [None])
+    recording = create_recording(FOCUSED_SCAN, [None])
     builtin, paper_recipe = df.load_model("builtin"), df.Recipe(grid={"lines_per_transmit": 1})
 
     def count_lines_per_transmit(**options):

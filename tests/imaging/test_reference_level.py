@@ -8,13 +8,14 @@ import pytest
 
 import deepformer_jax as df
 from tests.support import (
+    PLANE_WAVE,
+    STEERED_WAVES,
     create_acquisition,
     create_point_frame,
     create_pulse_echoes,
     create_recording,
 )
 
-PLANE_WAVE = create_acquisition([0.0], focus_m=np.inf)
 ECHO = create_point_frame((0.1e-3, 10e-3))
 RING_DOWN = 100 * create_pulse_echoes(np.full((1, 32), 1e-6)).real
 AIR = RING_DOWN + 1e-3 * np.random.default_rng(0).normal(size=ECHO.shape)
@@ -31,10 +32,11 @@ def measure_white_db(reconstructor, frames):
     return np.array(levels_db)
 
 
-@pytest.mark.parametrize("air_frame_count", [1, 30])
+@pytest.mark.parametrize("air_frame_count", [1, 16])
 def test_level_is_the_peak_of_the_whole_recording_below_the_ring_down(air_frame_count):
     frames = [0 * AIR, *[AIR] * air_frame_count, ECHO / 10 + AIR, ECHO + AIR, AIR]
-    images = df.reconstruct(create_recording(PLANE_WAVE, frames))
+    scan = create_acquisition([0.0] * 3, focus_m=np.inf)  # in the shape of STEERED_WAVES
+    images = df.reconstruct(create_recording(scan, np.repeat(frames, 3, axis=1)))
     deep = images.bmode[:, images.z_m[:, 0] > 5e-3]
     np.testing.assert_allclose(deep.max(axis=(1, 2))[[0, 1, -3, -2]], [0, 0, 0.6, 1], atol=0.01)
     assert (deep > 0.99999).sum() == 1
@@ -75,8 +77,7 @@ def test_frame_with_nan_is_refused_and_leaves_the_level(index):
 
 def test_nan_in_a_skipped_transmit_is_refused_if_it_reaches_the_amplitude():
     frame = np.repeat(ECHO, 3, axis=0)
-    scan = create_acquisition([0.0] * 3, focus_m=np.inf, angle_rad=np.array([-0.1, 0, 0.1]))
-    reconstructor = df.Reconstructor(create_recording(scan, [frame]), keep_every=3)
+    reconstructor = df.Reconstructor(create_recording(STEERED_WAVES, [frame]), keep_every=3)
     frame = 10 * frame
     frame[[0, 2]] = np.nan
     with pytest.raises(df.InputError, match="NaN"):

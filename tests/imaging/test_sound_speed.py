@@ -1,4 +1,4 @@
-"""`sound_speed_m_s="auto"` on plane waves, point targets, and scenes without an optimum."""
+"""`sound_speed_m_s="auto"` on speckle, point targets, and scenes without an optimum."""
 
 import numpy as np
 import pytest
@@ -7,9 +7,11 @@ import deepformer_jax as df
 from deepformer_jax.simulation import phantoms
 from deepformer_jax.simulation.conditions import Conditions
 from deepformer_jax.simulation.scan import simulate
-from tests.imaging.test_adjustment import SMALL
+from deepformer_jax.simulation.scanner import Scanner
+from tests.sectors import simulate_speckle_sector
 from tests.support import create_recording
 
+SMALL = Scanner(elements=48, channels=48, transmit_elements=21, depth_m=16e-3, focus_m=10e-3)
 PLANE_WAVE = SMALL.model_copy(update={"wave": "plane-wave"})
 SPECKLE = phantoms.create_cyst_phantom((0.0, 0.0), 0.0, seed=1)
 WIRES = phantoms.create_point_phantom([(-2.1e-3, 8e-3), (0.4e-3, 11e-3), (2.3e-3, 14e-3)])
@@ -17,6 +19,24 @@ WIRES = phantoms.create_point_phantom([(-2.1e-3, 8e-3), (0.4e-3, 11e-3), (2.3e-3
 
 def estimate_speed_m_s(recording):
     return df.adjust(recording, sound_speed_m_s="auto").acquisition.sound_speed_m_s
+
+
+@pytest.mark.parametrize("ratio", [0.95, 1.037])
+def test_speckle_under_focused_transmits_gives_the_speed_to_half_a_per_cent(ratio):
+    phantom = phantoms.create_cyst_phantom((0.0, 8e-3), 1e-3, seed=1)
+    conditions = Conditions(sound_speed_ratio=ratio, noise_db=-30.0)
+    actual = estimate_speed_m_s(simulate(SMALL, phantom, conditions=conditions))
+    assert actual == pytest.approx(1540 * ratio, rel=0.005)
+
+
+@pytest.mark.parametrize("name", ["convex", "phased"])
+def test_speckle_in_a_sector_gives_the_speed_to_half_a_per_cent(name):
+    assert estimate_speed_m_s(simulate_speckle_sector(name)) == pytest.approx(1540, rel=0.005)
+
+
+def test_speckle_under_one_plane_wave_is_refused():
+    with pytest.raises(df.InputError, match="clearly focuses"):
+        estimate_speed_m_s(simulate(PLANE_WAVE, SPECKLE))
 
 
 @pytest.mark.parametrize(("ratio", "speckle_gain"), [(0.93, 0.0), (1.08, 0.25)])

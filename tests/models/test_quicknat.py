@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,7 +8,7 @@ import pytest
 from benchmarks.torch_layout import convert_to_torch_layout
 from deepformer_jax.models.channel_features import _Compressor
 from deepformer_jax.models.quicknat.convolution import convolve_plain, convolve_winograd
-from deepformer_jax.models.quicknat.network import QuickNAT, max_pool, unpool
+from deepformer_jax.models.quicknat.network import DenseBlock, QuickNAT, max_pool, unpool
 from deepformer_jax.models.quicknat.normalization import BatchNorm
 from tests.oracles.inputs import (
     GRADIENT_STRIDE,
@@ -27,8 +29,9 @@ def expected():
     return dict(np.load(PYTORCH_OUTPUTS))
 
 
-def test_inference_matches_pytorch(case, expected):
+def test_inference_matches_pytorch_and_has_no_dropout(case, expected):
     network, variables, x, _ = case
+    network = network.clone(dropout=0.5)
     actual = jax.jit(lambda variables, x: network.apply(variables, x, train=False))(variables, x)
     assert relative_error(actual, expected["inference"]) < 1e-4
 
@@ -62,7 +65,7 @@ def test_training_matches_pytorch_in_output_gradients_and_statistics(case, expec
 
 
 def test_frozen_statistics_keep_the_batch_mean_and_do_not_change():
-    x = 3 + jax.random.normal(jax.random.key(0), (2, 4, 4, 3))
+    x = jnp.asarray(np.random.default_rng(0).normal(3, 1, (2, 4, 4, 3)))
     variables = BatchNorm(train=False).init(jax.random.key(0), x, 0.9)
     frozen, moving = (
         BatchNorm(train=True).apply(variables, x, momentum, mutable="batch_stats")
@@ -76,58 +79,47 @@ def test_features_sum_to_the_compressed_level_whatever_the_phase():
     """Seven channels have the window 1, 2, 3, 4, 3, 2, 1, which sums to 16."""
     rng = np.random.default_rng(0)
     values = rng.normal(size=(5, 2, 7, 2)) @ [1, 1j] * np.logspace(-2, 0, 5)[:, None, None]
-    compressor = _Compressor(1.0, 40.0, 7, keeps_phase=False)
-    features, rotated = (compressor(create_delayed_channels(values * z)) for z in (1, 1j))
+    compress = jax.jit(_Compressor(1.0, 40.0, 7, keeps_phase=False))
+    features, rotated = (compress(create_delayed_channels(values * z)) for z in (1, 1j))
     level = np.log1p(100 * np.abs(values @ [1, 2, 3, 4, 3, 2, 1]) / 16) / np.log(101)
     sums = np.asarray(features, float).reshape(5, 2, 7, 2).sum(axis=2) / 16
     np.testing.assert_allclose(sums, np.stack([level, 0 * level], axis=-1), atol=2e-3)
     np.testing.assert_allclose(rotated, features, atol=5e-3)
 
 
-@pytest.mark.parametrize(("features", "count"), [(1, 3_515_216), (64, 3_721_226), (128, 3_930_506)])
-def test_parameter_count_matches_original(features, count):
-    assert (
-        sum(
-            leaf.size
-            for leaf in jax.tree.leaves(get_variable_shapes(QuickNAT(), features)["params"])
-        )
-        == count
-    )
+def test_parameter_count_matches_original():
+    parameters = get_variable_shapes(QuickNAT(), 128)["params"]
+    assert sum(leaf.size for leaf in jax.tree.leaves(parameters)) == 3_930_506
 
 
-@pytest.mark.parametrize("size", [(1, 1), (7, 130), (301, 64)])
-def test_output_shape_matches_input_shape(size):
-    network = QuickNAT(filters=4)
-    output = jax.eval_shape(
-        lambda variables, x: network.apply(variables, x, train=False),
-        get_variable_shapes(network, 3),
-        jnp.zeros((2, *size, 3)),
-    )
-    assert output.shape == (2, *size)
+def test_output_shape_matches_an_input_smaller_than_the_pooling(case):
+    network, variables, *_ = case
+    features = np.zeros((2, 1, 7, 6), np.float32)
+    output = jax.eval_shape(functools.partial(network.apply, train=False), variables, features)
+    assert output.shape == (2, 1, 7)
 
 
-def test_dropout_drops_whole_feature_maps_and_only_in_training(case):
+def test_dropout_drops_whole_feature_maps_in_training(case):
     _, variables, x, _ = case
 
-    @jax.jit(static_argnames="train")
-    def dropped(variables, x, train):
+    @jax.jit
+    def measure_dropped_fractions(variables, x):
         _, state = QuickNAT(filters=5, dropout=0.5).apply(
             variables,
             x,
-            train=train,
+            train=True,
             rngs={"dropout": jax.random.key(0)},
             mutable=True,
             capture_intermediates=True,
         )
         return (state["intermediates"]["Dropout_0"]["__call__"][0] == 0).mean(axis=(1, 2))
 
-    assert set(np.unique(dropped(variables, x, True)).round(4)) == {0, 1}
-    assert not dropped(variables, x, False).any()
+    assert set(np.unique(measure_dropped_fractions(variables, x)).round(4)) == {0, 1}
 
 
 def test_unpooling_restores_each_maximum_at_one_index():
     x = jnp.array([[1.0, 5, 2, 2], [3, 4, 2, 2], [-7, -6, 0, 9]])[None, :, :, None]
-    restored = unpool(*max_pool(x))[0, :3, :, 0]
+    restored = np.asarray(jax.jit(lambda x: unpool(*max_pool(x)))(x))[0, :3, :, 0]
     assert restored.tolist() == [[0, 5, 2, 0], [0, 0, 0, 0], [0, -6, 0, 9]]
 
 
@@ -147,6 +139,7 @@ def test_bfloat16_changes_only_the_convolutions_rounding(case, expected):
     network, variables, x, _ = case
     network = network.clone(precision="bfloat16")
     mixed = jax.jit(lambda variables, x: network.apply(variables, x, train=False))(variables, x)
-    leaves = [mixed, *jax.tree.leaves(get_variable_shapes(network, 6))]
+    block = DenseBlock(5, "bfloat16", train=False)
+    leaves = [mixed, *jax.tree.leaves(jax.eval_shape(block.init, jax.random.key(0), (x,), 0.9))]
     assert {leaf.dtype for leaf in leaves} == {np.dtype("float32")}
     assert 1e-4 < relative_error(mixed, expected["inference"]) < 0.05

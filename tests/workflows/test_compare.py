@@ -37,8 +37,7 @@ def halve_das(channels):
 def recording():
     frame = support.create_point_frame(POINT_M).astype(np.float32)
     frame += np.random.default_rng(0).normal(0, 1e-3, frame.shape).astype(np.float32)
-    acquisition = support.create_acquisition([0], focus_m=np.inf)
-    return support.create_recording(acquisition, [frame, 2 * frame])
+    return support.create_recording(support.PLANE_WAVE, [frame, 2 * frame])
 
 
 @pytest.fixture
@@ -146,7 +145,7 @@ def test_command_measures_the_selected_part():
 
 
 def test_nan_image_is_refused(recording):
-    methods = {"broken": lambda channels: jnp.nan * channels.values.sum(axis=0)}
+    methods = {"broken": lambda channels: jnp.nan * channels.x_m}
     with pytest.raises(df.InputError, match="broken: the image has NaN"):
         df.compare(recording, methods=methods)
 
