@@ -4,6 +4,7 @@ Choose models on the validation scenes. Score the held-out ones once, at the end
 """
 
 import argparse
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -160,13 +161,44 @@ def focus_capture(scene: Scene, capture: np.ndarray) -> np.ndarray:
     return np.abs(image)
 
 
+def simulate_captures(
+    domain: Domain,
+    media: Sequence[Medium],
+    elements: Elements,
+    compute_pulse_spectrum: Callable[[solver.Frequencies], solver.Frequencies],
+    sampling_frequency_hz: float,
+    sample_count: int,
+    excitation: solver.Excitation | None = None,
+) -> np.ndarray:
+    """Return (medium, transmit, element, sample) echoes. Time zero is an undelayed pulse's peak.
+
+    Each transmit costs one run. The default `excitation` gives the full-matrix capture.
+    """
+    frequency_hz = np.fft.rfftfreq(2 * sample_count, 1 / sampling_frequency_hz)
+    pulse = compute_pulse_spectrum(frequency_hz)
+    band = np.flatnonzero((np.abs(pulse) > 1e-6 * np.abs(pulse).max()) & (frequency_hz > 0))
+    count = len(elements.normal_rad)
+    excitation = excitation or solver.Excitation(np.zeros((count, count)), np.eye(count))
+    spectra = solver.compute_echo_spectra(
+        domain,
+        media,
+        elements,
+        excitation,
+        frequency_hz[band],
+        sample_count / sampling_frequency_hz,
+    )
+    phasors = np.exp(1j * np.pi * np.outer(band, np.arange(sample_count)) / sample_count)
+    basis = (pulse[band, None] * phasors / pulse[band].sum()).astype(np.complex64)
+    return np.tensordot(spectra, basis, (1, 0)).real.copy()
+
+
 def simulate_scene(scene: Scene) -> dict[str, np.ndarray]:
     domain, media, targets = create_media(scene)
     sampling_hz = SAMPLES_PER_PERIOD * scene.center_frequency_hz
     pulse = Scanner.model_construct(
         center_frequency_hz=scene.center_frequency_hz, bandwidth=scene.bandwidth
     )
-    clean, wall = solver.simulate_captures(
+    clean, wall = simulate_captures(
         domain,
         media,
         Elements.from_probe(scene.probe, ELEMENT_FILL),

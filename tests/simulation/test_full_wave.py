@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import special
 
+from benchmarks.wall_scenes import simulate_captures
 from deepformer_jax.acquisition import Probe
 from deepformer_jax.simulation.full_wave import body_wall, solver, stepping
 from deepformer_jax.simulation.full_wave.domain import (
@@ -125,7 +126,7 @@ def test_point_echo_has_the_stated_time_and_amplitude_and_no_direct_wave():
     position = ELEMENTS.positions_m[:1] + distance * np.array([np.sin(angle), np.cos(angle)])
     medium = DOMAIN.create_background()
     medium.relative_density[:] += DOMAIN.sample_points(position, np.array([amplitude]))
-    trace = solver.simulate_captures(
+    trace = simulate_captures(
         DOMAIN,
         [medium],
         ELEMENTS,

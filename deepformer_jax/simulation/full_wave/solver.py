@@ -41,40 +41,6 @@ class Excitation(NamedTuple):
     )
     """A filter on what each element emits."""
 
-    @classmethod
-    def from_single_elements(cls, element_count: int) -> "Excitation":
-        return cls(np.zeros((element_count, element_count)), np.eye(element_count))
-
-
-def simulate_captures(
-    domain: Domain,
-    media: Sequence[Medium],
-    elements: Elements,
-    compute_pulse_spectrum: Callable[[Frequencies], Frequencies],
-    sampling_frequency_hz: float,
-    sample_count: int,
-    excitation: Excitation | None = None,
-) -> Float[np.ndarray, "medium transmit element sample"]:
-    """Return the echoes in each medium, with time zero at the peak of an undelayed pulse.
-
-    Each transmit costs one run. The default `excitation` gives the full-matrix capture.
-    """
-    frequency_hz = np.fft.rfftfreq(2 * sample_count, 1 / sampling_frequency_hz)
-    pulse = compute_pulse_spectrum(frequency_hz)
-    band = np.flatnonzero((np.abs(pulse) > 1e-6 * np.abs(pulse).max()) & (frequency_hz > 0))
-    excitation = excitation or Excitation.from_single_elements(len(elements.normal_rad))
-    spectra = compute_echo_spectra(
-        domain,
-        media,
-        elements,
-        excitation,
-        frequency_hz[band],
-        sample_count / sampling_frequency_hz,
-    )
-    phasors = np.exp(1j * np.pi * np.outer(band, np.arange(sample_count)) / sample_count)
-    basis = (pulse[band, None] * phasors / pulse[band].sum()).astype(np.complex64)
-    return np.tensordot(spectra, basis, (1, 0)).real.copy()
-
 
 def compute_echo_spectra(
     domain: Domain,
