@@ -17,7 +17,7 @@ from deepformer_jax.datasets import layout
 from deepformer_jax.datasets.identity import hash_samples, normalize_name
 from deepformer_jax.imaging.adjustment import Adjustments, adjust
 from deepformer_jax.simulation import cohort as simulation
-from deepformer_jax.simulation.anatomy import Anatomy, Side, View
+from deepformer_jax.simulation.anatomy.phantom import Anatomy, Side, View
 
 logger = logging.getLogger(__name__)
 

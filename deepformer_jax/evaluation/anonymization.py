@@ -7,7 +7,7 @@ from typing import Any, get_args
 from deepformer_jax.datasets.identity import UNLABELLED, normalize_name
 from deepformer_jax.datasets.split import FrameId, get_subject_keys
 from deepformer_jax.models import SHIPPED_NAMES
-from deepformer_jax.simulation.anatomy import Anatomy
+from deepformer_jax.simulation.anatomy.phantom import Anatomy
 
 REDACTED = "redacted"
 ANATOMICAL_TERMS = {

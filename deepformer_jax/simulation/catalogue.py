@@ -9,7 +9,7 @@ from PIL import Image
 from deepformer_jax._utils.errors import InputError
 from deepformer_jax.acquisition import Recording
 from deepformer_jax.simulation import phantoms
-from deepformer_jax.simulation.anatomy import Anatomy
+from deepformer_jax.simulation.anatomy.phantom import Anatomy
 from deepformer_jax.simulation.cohort import Cohort, simulate_sweep
 from deepformer_jax.simulation.scan import simulate
 

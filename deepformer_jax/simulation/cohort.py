@@ -11,7 +11,7 @@ from pydantic import Field
 from deepformer_jax._utils.settings import Settings
 from deepformer_jax.acquisition import Recording
 from deepformer_jax.simulation import body_wall, phantoms, random_scenes, scenes, variety
-from deepformer_jax.simulation.anatomy import Anatomy, Scan, Side, View
+from deepformer_jax.simulation.anatomy.phantom import Anatomy, Scan, Side, View
 from deepformer_jax.simulation.conditions import Conditions, draw_conditions
 from deepformer_jax.simulation.scan import Propagation, simulate
 from deepformer_jax.simulation.scanner import Scanner

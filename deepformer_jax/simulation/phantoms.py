@@ -7,7 +7,7 @@ import scipy.ndimage
 from jaxtyping import Float
 
 from deepformer_jax.simulation.acoustics import Lattice
-from deepformer_jax.simulation.anatomy import Scan, compute_echogenicity
+from deepformer_jax.simulation.anatomy.phantom import Scan, compute_echogenicity
 from deepformer_jax.simulation.scanner import Scanner
 
 ScattererMap = Float[np.ndarray, "row column"]

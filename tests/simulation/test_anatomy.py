@@ -7,7 +7,7 @@ import pytest
 from scipy import ndimage
 
 from deepformer_jax._utils.errors import InputError
-from deepformer_jax.simulation.anatomy import Anatomy, Scan, View, compute_echogenicity
+from deepformer_jax.simulation.anatomy.phantom import Anatomy, Scan, View, compute_echogenicity
 from deepformer_jax.simulation.anatomy.subject import draw_subject
 
 STEP_MM = 0.1
