@@ -8,7 +8,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 import deepformer_jax as df
-from deepformer_jax.datasets.dataset import Dataset
+from deepformer_jax.datasets.dataset import AcquiredFrame, Dataset
 from deepformer_jax.evaluation import figures, methods, panels, report
 from deepformer_jax.evaluation.comparison.regions import load_regions
 from deepformer_jax.evaluation.scoring import Score
@@ -98,7 +98,12 @@ def test_report_figure_has_das_and_no_repeated_image(monkeypatch, keep_every, ex
         for method in (network, *methods.create_baseline_methods([half]))
     ]
     score = Score(dataset.splits["test"][0], 0.5, 20.0, None, None, 1.0, 1.0, None, None)
+
+    def acquire_frame(*arguments):  # without beamforming, which measuring the level needs
+        return AcquiredFrame(dataset.get_pipeline(*arguments), None, float(target.max()))
+
     plotted_rows = []
+    monkeypatch.setattr(dataset, "acquire_frame", acquire_frame)
     monkeypatch.setattr(panels, "plot_panels", lambda rows: plotted_rows.extend(rows) or Figure())
     monkeypatch.setattr(figures, "encode_png", lambda _: b"")
     report._plot_example_frames(dataset, {method: [score] for method in evaluated}, evaluated[:1])
