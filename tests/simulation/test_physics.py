@@ -152,7 +152,9 @@ def test_clutter_is_delayed_incoherent_and_at_set_level():
     focus_m = 3e-3  # so that the record includes the reverberation
     ideal_rf = simulate_point_echoes(focus_m)
     clutter = simulate_point_echoes(focus_m, clutter_db=-15.0) - ideal_rf
-    assert compute_rms_ratio_db(clutter[LINE], ideal_rf[LINE]) == pytest.approx(-15, abs=1)
+    # The transmitting elements reverberate too, and add incoherently at the focus.
+    expected_db = -15 + 10 * np.log10(1 + 1 / TINY.transmit_elements)
+    assert compute_rms_ratio_db(clutter[LINE], ideal_rf[LINE]) == pytest.approx(expected_db, abs=1)
     lag = [np.abs(scipy.signal.hilbert(rf[LINE])).argmax(axis=-1) for rf in (clutter, ideal_rf)]
     assert ((lag[0] - lag[1]) / SAMPLING_HZ > 0.4e-6).all()
     focused_db = 20 * np.log10(
