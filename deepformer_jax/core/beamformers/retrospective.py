@@ -1,7 +1,7 @@
 """Retrospective DAS: focusing on every pixel on transmit as well as on receive.
 
 With s the echo of a transmit and a its field at the pixel, the image is Σ conj(a) · s / Σ |a|².
-Splitting the aperture into parts, on both sides, splits that sum into a small matrix.
+Splitting the aperture into sub-apertures, on both sides, splits that sum into a small matrix.
 """
 
 import dataclasses
@@ -17,7 +17,7 @@ from deepformer_jax.core.beamformers.line_blocks import map_line_groups
 from deepformer_jax.core.delays.delayed_channels import EchoReader
 from deepformer_jax.core.delays.focusing import Focusing, count_neighbours, plan_focusing
 from deepformer_jax.core.delays.geometry import Geometry, Rays, take_along_first_axis
-from deepformer_jax.core.delays.subapertures import ReceiveAperture, sum_parts
+from deepformer_jax.core.delays.subapertures import ReceiveAperture, sum_subapertures
 from deepformer_jax.core.execution import Executor
 from deepformer_jax.core.primitives import (
     compute_power,
@@ -34,8 +34,8 @@ F_NUMBER = 1.0
 class SubapertureMatrix(NamedTuple):
     """Each pixel's echo between every two sub-apertures. Their sum is retrospective DAS."""
 
-    values: Complex[Array, "transmit_part receive_part line depth"]
-    transmit_fractions: Float[Array, "transmit_part line depth"]
+    values: Complex[Array, "transmit_sub receive_sub line depth"]
+    transmit_fractions: Float[Array, "transmit_sub line depth"]
     """What each row of `values` gives for a unit point on the pixel."""
     transmit_power: Float[Array, "line depth"]
     """The sum of the powers that the transmits contribute one by one."""
@@ -49,11 +49,11 @@ def beamform_retrospectively(
     data: ChannelData, geometry: Geometry, executor: Executor
 ) -> Complex[Array, "depth line"]:
     """Return retrospective DAS with a cosine window on both sides."""
-    return map_pixels(Partial(_sum_block), data, geometry, executor, part_count=1).T
+    return map_pixels(Partial(_sum_block), data, geometry, executor, subaperture_count=1).T
 
 
 def map_pixels(
-    stage: Any, data: ChannelData, geometry: Geometry, executor: Executor, part_count: int
+    stage: Any, data: ChannelData, geometry: Geometry, executor: Executor, subaperture_count: int
 ) -> Any:
     """Apply `stage(ChannelData, Geometry, Rays, Focusing)` to all lines, skipped or not."""
     return map_line_groups(
@@ -62,8 +62,8 @@ def map_pixels(
         geometry,
         [_merge_rays(geometry.line_groups)],
         executor,
-        precompute=_FocusingStage(part_count),
-        table_size=count_neighbours(geometry) * (4 * part_count + 1),
+        precompute=_FocusingStage(subaperture_count),
+        table_size=count_neighbours(geometry) * (4 * subaperture_count + 1),
     )
 
 
@@ -74,18 +74,20 @@ def focus_block(
 
     `sample_gain` multiplies the echoes before they are squared, to keep powers within float32.
     """
-    reader, part_count = EchoReader(data, geometry, rays), len(focusing.transmit_fractions)
+    reader, subaperture_count = EchoReader(data, geometry, rays), len(focusing.transmit_fractions)
     aperture = ReceiveAperture.from_rays(geometry, rays, reader.elements)
-    position = aperture.locate_in_parts(aperture.offset, part_count)
+    position = aperture.locate_in_subapertures(aperture.offset, subaperture_count)
     window = materialize(aperture.window * sample_gain)
 
     def read_transmit(transmit: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
         values = materialize(scale_complex(reader.read_at_time(*transmit)[0], window))
-        echoes = sum_parts(values, position, part_count)
+        echoes = sum_subapertures(values, position, subaperture_count)
         return (echoes.real, echoes.imag), sum_terms(compute_power, values)
 
-    def weight_transmit(weight_parts: Any, echo_parts: Any, power: Array) -> tuple[Array, ...]:
-        weights, echoes = jax.lax.complex(*weight_parts), jax.lax.complex(*echo_parts)
+    def weight_transmit(
+        weight_components: Any, echo_components: Any, power: Array
+    ) -> tuple[Array, ...]:
+        weights, echoes = jax.lax.complex(*weight_components), jax.lax.complex(*echo_components)
         weight_power = compute_power(sum_leading_axis(weights))
         return (
             weights[:, None] * echoes[None],
@@ -109,10 +111,10 @@ def focus_block(
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class _FocusingStage:
-    part_count: int
+    subaperture_count: int
 
     def __call__(self, data: ChannelData, geometry: Geometry, rays: Rays) -> Focusing:
-        return plan_focusing(data, geometry, rays, self.part_count)
+        return plan_focusing(data, geometry, rays, self.subaperture_count)
 
 
 def _sum_block(*block: Any) -> Complex[Array, "line depth"]:

@@ -14,7 +14,7 @@ from deepformer_jax.core.delays.subapertures import (
     ReceiveAperture,
     compute_cosine_window,
     compute_relative_offset,
-    sum_parts,
+    sum_subapertures,
 )
 from deepformer_jax.core.delays.transmit_field import compute_transmit_field
 from deepformer_jax.core.delays.wavefronts import locate_in_beams, locate_pixels
@@ -47,14 +47,16 @@ class Focusing(NamedTuple):
 
     transmit_index: Int[Array, "neighbour #line #depth"]
     time_s: Float[Array, "neighbour line depth"]
-    weights: tuple[Float[Array, "neighbour transmit_part line depth"], ...]
-    """The real and imaginary parts of each transmit's weight."""
+    weights: tuple[Float[Array, "neighbour transmit_sub line depth"], ...]
+    """The real and imaginary components of each transmit's weight."""
     scale: Float[Array, "line depth"]
-    transmit_fractions: Float[Array, "transmit_part line depth"]
+    transmit_fractions: Float[Array, "transmit_sub line depth"]
 
 
-def plan_focusing(data: ChannelData, geometry: Geometry, rays: Rays, part_count: int) -> Focusing:
-    """Weight the transmits for `rays`, with `part_count` overlapping sub-apertures on each side."""
+def plan_focusing(
+    data: ChannelData, geometry: Geometry, rays: Rays, subaperture_count: int
+) -> Focusing:
+    """Weight the transmits for `rays`, with `subaperture_count` sub-apertures on each side."""
     reader, propagation = EchoReader(data, geometry, rays), geometry.actual or geometry.nominal
     x_m, z_m = materialize(locate_pixels(rays))
     aperture = ReceiveAperture.from_rays(geometry, rays, reader.elements)
@@ -68,8 +70,8 @@ def plan_focusing(data: ChannelData, geometry: Geometry, rays: Rays, part_count:
         offset = compute_relative_offset(rays, field.element_x_m, field.element_z_m)
         windowed = scale_complex(contributions, compute_cosine_window(offset) + TRANSMIT_PEDESTAL)
         amplitude = sum_terms(lambda contribution: contribution, contributions)
-        position = aperture.locate_in_parts(offset, part_count)
-        weights = taper[None] * jnp.conj(sum_parts(windowed, position, part_count))
+        position = aperture.locate_in_subapertures(offset, subaperture_count)
+        weights = taper[None] * jnp.conj(sum_subapertures(windowed, position, subaperture_count))
         receive_gain = (reader.read_at_time(index, field.time_s)[1] * aperture.window).sum(axis=0)
         presence = jnp.minimum(10 * receive_gain, 1)  # continuous where the last trace ends
         field_power = compute_power(amplitude)
@@ -81,7 +83,7 @@ def plan_focusing(data: ChannelData, geometry: Geometry, rays: Rays, part_count:
         )
         return jax.tree.map(jnp.add, totals, terms), (field.time_s, (weights.real, weights.imag))
 
-    zero, zeros = jnp.zeros_like(x_m), jnp.zeros((part_count, *x_m.shape), x_m.dtype)
+    zero, zeros = jnp.zeros_like(x_m), jnp.zeros((subaperture_count, *x_m.shape), x_m.dtype)
     indices, tapers = _select_neighbours(geometry, rays)
     (fractions, gain, field_power), (time_s, weights) = jax.lax.scan(
         add_transmit, (zeros, zero, zero), (indices, tapers)

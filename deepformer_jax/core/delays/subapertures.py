@@ -30,13 +30,13 @@ class ReceiveAperture(NamedTuple):
         edges = jnp.clip(jnp.stack([offset[0], offset[-1]]), -1, 1)
         return cls(offset, *materialize((window, edges)))
 
-    def locate_in_parts(self, offset: Array, part_count: int) -> Array:
-        """Return the fractional index of `offset` among parts evenly spaced between the edges."""
+    def locate_in_subapertures(self, offset: Array, subaperture_count: int) -> Array:
+        """Return the fractional index of `offset` among evenly spaced sub-apertures."""
         first, last = self.edges[:1], self.edges[1:]
         position = (offset - first) * materialize(
-            part_count / jnp.maximum(last - first, 1e-3)
+            subaperture_count / jnp.maximum(last - first, 1e-3)
         ) - 0.5
-        return materialize(select_smaller(select_larger(position, 0), part_count - 1))
+        return materialize(select_smaller(select_larger(position, 0), subaperture_count - 1))
 
 
 def compute_relative_offset(rays: Rays, x_m: AnyArray, z_m: AnyArray) -> Array:
@@ -49,8 +49,10 @@ def compute_cosine_window(offset: Array) -> Array:
     return (1 - squared) * (1 - 0.224 * squared)
 
 
-def sum_parts(values: Array, position: Array, part_count: int) -> Complex[Array, "part line depth"]:
+def sum_subapertures(
+    values: Array, position: Array, subaperture_count: int
+) -> Complex[Array, "subaperture line depth"]:
     """Sum under triangular weights, which total 1 for each element."""
-    if part_count == 1:
+    if subaperture_count == 1:
         return sum_terms(lambda value: value[None], values)
-    return sum_under_hats(values, position, part_count)
+    return sum_under_hats(values, position, subaperture_count)

@@ -17,7 +17,7 @@ from deepformer_jax.models.architecture import Architecture, NetworkInput, Train
 from deepformer_jax.models.declutter.augmentation import augment_features
 from deepformer_jax.models.declutter.features import (
     FEATURE_COUNT,
-    PART_COUNT,
+    SUBAPERTURE_COUNT,
     Features,
     compute_features,
 )
@@ -82,8 +82,12 @@ class DeclutterArchitecture(Architecture):
     def find_mismatches(self, spec: ModelSpec, plan: Plan) -> list[str]:
         scan = coverage.summarize_scan(plan)
         mismatches = coverage.compare_invariants(scan, spec.geometries, CHECKED_INVARIANTS)
-        if scan.channels < PART_COUNT:  # as in a monostatic scan, whose matrices are diagonal
-            mismatches.append(f"channels per transmit is {scan.channels}, not {PART_COUNT} or more")
+        if (
+            scan.channels < SUBAPERTURE_COUNT
+        ):  # as in a monostatic scan, whose matrices are diagonal
+            mismatches.append(
+                f"channels per transmit is {scan.channels}, not {SUBAPERTURE_COUNT} or more"
+            )
         return mismatches
 
 

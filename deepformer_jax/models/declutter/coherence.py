@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Complex, Float
 
 from deepformer_jax.core.primitives import compute_power
-from deepformer_jax.models.declutter.features import PART_COUNT
+from deepformer_jax.models.declutter.features import SUBAPERTURE_COUNT
 from deepformer_jax.models.declutter.layers import CELL, pool, smooth, upsample
 
 MIDPOINT_EDGES = (0, 5, 7, 8, 10, 15)
@@ -27,7 +27,7 @@ class Coherence(NamedTuple):
 
 
 def measure_coherence(
-    matrix: Complex[Array, "transmit_part receive_part batch depth line"],
+    matrix: Complex[Array, "transmit_sub receive_sub batch depth line"],
     total: Complex[Array, "batch depth line"],
     log_scale: Float[Array, "batch depth line"],
 ) -> Coherence:
@@ -62,16 +62,18 @@ def _correlate_near_and_far(matrix: Array) -> Float[Array, "batch depth line 4"]
 
     The last rejects echoes from off the axis, whose phase changes with the midpoint.
     """
-    transmit, receive = np.indices((PART_COUNT, PART_COUNT)).reshape(2, -1)
+    transmit, receive = np.indices((SUBAPERTURE_COUNT, SUBAPERTURE_COUNT)).reshape(2, -1)
     distance, group = np.abs(transmit - receive), np.digitize(transmit + receive, MIDPOINT_EDGES)
     is_in_group = np.unique(group)[:, None] == group
     masks = 3 * np.concatenate([is_in_group & (distance <= 1), is_in_group & (distance >= 3)])
-    parts = (
-        (masks.astype(np.float32) @ part.reshape(PART_COUNT**2, -1)).reshape(2, -1, *part.shape[2:])
-        for part in (matrix.real, matrix.imag)
+    components = (
+        (masks.astype(np.float32) @ plane.reshape(SUBAPERTURE_COUNT**2, -1)).reshape(
+            2, -1, *plane.shape[2:]
+        )
+        for plane in (matrix.real, matrix.imag)
     )
     real, imag = (
         jnp.stack([near * far, near**2, far**2, near * far.sum(axis=0)[None]], axis=-1).sum(axis=0)
-        for near, far in parts
+        for near, far in components
     )
     return real + imag

@@ -15,18 +15,18 @@ from deepformer_jax.core.primitives import materialize
 from deepformer_jax.core.signal.channel_data import ChannelData
 from deepformer_jax.models.architecture import NetworkInput
 
-PART_COUNT = 8
+SUBAPERTURE_COUNT = 8
 """Sub-apertures on transmit and on receive."""
 WHITE = 1024.0
 """The reference level in the features' units, in which half precision reaches down to −140 dB."""
 FRACTION_SCALE = 3
 """Multiplies the transmit fractions, so that they are of order 1."""
-GEOMETRY_COUNT = PART_COUNT + 6
-FEATURE_COUNT = 2 * PART_COUNT**2 + 2 + GEOMETRY_COUNT
+GEOMETRY_COUNT = SUBAPERTURE_COUNT + 6
+FEATURE_COUNT = 2 * SUBAPERTURE_COUNT**2 + 2 + GEOMETRY_COUNT
 
 
 class Features(NamedTuple):
-    """Real parts, imaginary parts, two incoherent amplitudes, then the geometry."""
+    """Real components, imaginary components, two incoherent amplitudes, then the geometry."""
 
     values: Float[Any, "depth feature line"]
 
@@ -37,7 +37,7 @@ class Features(NamedTuple):
 def compute_features(frame: NetworkInput) -> Float[Array, "depth feature line"]:
     line_step_m = jnp.asarray(frame.plan.get_line_grid().line_step_m)
     stage = Partial(_compute_block_features, WHITE / frame.reference, line_step_m)
-    return map_pixels(stage, frame.data, frame.plan.geometry, frame.executor, PART_COUNT).T
+    return map_pixels(stage, frame.data, frame.plan.geometry, frame.executor, SUBAPERTURE_COUNT).T
 
 
 def split_planes(features: Float[Array, "batch depth feature line"]) -> tuple[Array, ...]:
@@ -45,9 +45,11 @@ def split_planes(features: Float[Array, "batch depth feature line"]) -> tuple[Ar
 
     Each ends in (batch, depth, line).
     """
-    counts = [PART_COUNT**2, PART_COUNT**2, 2, PART_COUNT, 2]
+    counts = [SUBAPERTURE_COUNT**2, SUBAPERTURE_COUNT**2, 2, SUBAPERTURE_COUNT, 2]
     real, imag, *rest = jnp.split(jnp.moveaxis(features.astype(float), 2, 0), np.cumsum(counts))
-    return jax.lax.complex(real, imag).reshape(PART_COUNT, PART_COUNT, *real.shape[1:]), *rest
+    return jax.lax.complex(real, imag).reshape(
+        SUBAPERTURE_COUNT, SUBAPERTURE_COUNT, *real.shape[1:]
+    ), *rest
 
 
 def join_planes(matrix: Array, *rest: Array) -> Float[Array, "batch depth feature line"]:

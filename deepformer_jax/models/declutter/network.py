@@ -16,7 +16,7 @@ from jaxtyping import Array, Complex, Float
 
 from deepformer_jax.core.primitives import add_along_axis, compute_power, materialize, scale_complex
 from deepformer_jax.models.declutter.coherence import Coherence, measure_coherence
-from deepformer_jax.models.declutter.features import PART_COUNT, WHITE, split_planes
+from deepformer_jax.models.declutter.features import SUBAPERTURE_COUNT, WHITE, split_planes
 from deepformer_jax.models.declutter.layers import (
     CELL,
     ContextBlock,
@@ -35,7 +35,7 @@ MAX_LOG_GAIN = 0.5
 TINY_POWER = 1e-9
 """150 dB below white."""
 
-Matrix = Complex[Array, "transmit_part receive_part batch depth line"]
+Matrix = Complex[Array, "transmit_sub receive_sub batch depth line"]
 Image = Complex[Array, "batch depth line"]
 
 
@@ -67,9 +67,8 @@ class DeclutterNetwork(nn.Module):
         # Training treats each stage's input as a constant, which halves its cost.
         detach = jax.lax.stop_gradient if train else lambda values: values
 
-        power = _average_locally(
-            compute_power(retrospective) + 2 * compute_power(matrix).sum(axis=(0, 1))
-        )
+        power = compute_power(retrospective) + 2 * compute_power(matrix).sum(axis=(0, 1))
+        power = upsample(pool(power, (4, 2)), (4, 2))
         scale = jax.lax.rsqrt(power + TINY_POWER)
         matrix = scale_complex(matrix, scale[None, None])
         levels = _take_logarithm((incoherent * scale[None]) ** 2)
@@ -83,7 +82,7 @@ class DeclutterNetwork(nn.Module):
             state += nn.Dense(state.shape[-1])(_correlate_subapertures(detach(corrected)))
             for _ in range(2):
                 state = ContextBlock()(state)
-            log_weights += 0.3 * _create_output_layer(4 * PART_COUNT)(state)
+            log_weights += 0.3 * _create_output_layer(4 * SUBAPERTURE_COUNT)(state)
             corrected = _weight_subapertures(matrix, log_weights)
 
         state += nn.Dense(state.shape[-1])(_correlate_subapertures(detach(corrected)))
@@ -97,11 +96,11 @@ class DeclutterNetwork(nn.Module):
         return Output(*(image[:, :depth_count, :line_count] / WHITE for image in images))
 
     def _form_beams(self, matrix: Matrix) -> Float[Array, "2 beam batch depth line"]:
-        """Return the real and imaginary parts of learnt linear combinations of the matrix."""
+        """Return the real and imaginary components of learnt linear combinations of the matrix."""
         real, imag = jnp.unstack(self.param("beams", lambda _: _create_steering_vectors()))
         basis = jnp.block([[real, imag], [-imag, real]]).T
-        parts = jnp.stack([matrix.real, matrix.imag]).reshape(2 * PART_COUNT**2, -1)
-        return (basis @ parts).reshape(2, BEAM_COUNT, *matrix.shape[2:])
+        components = jnp.stack([matrix.real, matrix.imag]).reshape(2 * SUBAPERTURE_COUNT**2, -1)
+        return (basis @ components).reshape(2, BEAM_COUNT, *matrix.shape[2:])
 
 
 class _UNet(nn.Module):
@@ -140,18 +139,18 @@ def _correlate_subapertures(matrix: Matrix) -> Float[Array, "batch row column fe
     # Pairs with a common midpoint see the same speckle, so they differ by aberration and clutter.
     midpoint = materialize(25 * matrix[1:, :-1] * jnp.conj(matrix[:-1, 1:]))
     products = [add_along_axis(midpoint, 0), add_along_axis(midpoint, 1)]
-    for parts in (transmit, receive):
-        products += [8 * parts * jnp.conj(total - parts), 16 * parts[1:] * jnp.conj(parts[:-1])]
-    planes = [part for product in products for part in (product.real, product.imag)]
-    planes += [compute_power(parts) for parts in (3 * transmit, 3 * receive, total)]
+    for sums in (transmit, receive):
+        products += [8 * sums * jnp.conj(total - sums), 16 * sums[1:] * jnp.conj(sums[:-1])]
+    planes = [plane for product in products for plane in (product.real, product.imag)]
+    planes += [compute_power(sums) for sums in (3 * transmit, 3 * receive, total)]
     return jnp.concatenate([_pool_planes(group) for group in materialize(planes)], axis=-1)
 
 
 def _weight_subapertures(matrix: Matrix, log_weights: Array) -> Matrix:
     magnitude, phase = jnp.split(jnp.moveaxis(log_weights, -1, 0), 2)
     magnitude = jnp.exp(MAX_LOG_WEIGHT * jnp.tanh(magnitude / 2))
-    parts = (upsample(magnitude * f(phase), CELL, axis=2) for f in (jnp.cos, jnp.sin))
-    transmit, receive = jnp.split(jax.lax.complex(*parts), 2)
+    components = (upsample(magnitude * f(phase), CELL, axis=2) for f in (jnp.cos, jnp.sin))
+    transmit, receive = jnp.split(jax.lax.complex(*components), 2)
     return matrix * transmit[:, None] * receive[None]
 
 
@@ -178,8 +177,8 @@ def _sum_beams(beams: Array, weights: Array) -> Image:
 
 
 def _sum_all(matrix: Matrix) -> Image:
-    parts = (part.reshape(-1, *part.shape[2:]) for part in (matrix.real, matrix.imag))
-    return jax.lax.complex(*(part.sum(axis=0) for part in parts))
+    components = (plane.reshape(-1, *plane.shape[2:]) for plane in (matrix.real, matrix.imag))
+    return jax.lax.complex(*(plane.sum(axis=0) for plane in components))
 
 
 def _create_steering_vectors() -> Float[Array, "2 pair beam"]:
@@ -187,14 +186,10 @@ def _create_steering_vectors() -> Float[Array, "2 pair beam"]:
     receive = [(0, step) for step in (0, -0.5, 0.5, -1, 1, -2, 2, 3.5)]
     transmit = [(step, 0) for step in (-0.8, 0.8, -1.8, 1.8)]
     both = [(-0.5, -0.5), (0.5, 0.5), (-0.7, 0.7), (0.7, -0.7)]
-    part = (np.arange(PART_COUNT) - (PART_COUNT - 1) / 2) / PART_COUNT
-    pairs = np.stack(np.meshgrid(part, part, indexing="ij"), -1).reshape(-1, 2)
+    position = (np.arange(SUBAPERTURE_COUNT) - (SUBAPERTURE_COUNT - 1) / 2) / SUBAPERTURE_COUNT
+    pairs = np.stack(np.meshgrid(position, position, indexing="ij"), -1).reshape(-1, 2)
     phase = 2 * np.pi * pairs @ np.transpose([*receive, *transmit, *both])
     return jnp.asarray([np.cos(phase), np.sin(phase)], jnp.float32)
-
-
-def _average_locally(power: Array) -> Array:
-    return upsample(pool(power, (4, 2)), (4, 2))
 
 
 def _pool_planes(planes: Array) -> Array:
