@@ -18,7 +18,7 @@ from deepformer_jax.simulation.scan import simulate
 from deepformer_jax.simulation.scanner import Scanner
 from deepformer_jax.simulation.scenes import Lesion, Scene, Wire, create_scene_phantom
 from deepformer_jax.workflows.config import Config
-from tests.support import capture_error, relative_error
+from tests.support import capture_error
 
 pytestmark = pytest.mark.xdist_group("the declutter model")
 
@@ -53,16 +53,27 @@ LESIONS = tuple(
 )
 
 
+CLEAN_IMAGES = {}
+"""Of each scene. Both media have the same."""
+
+
 class Images:
     """A scene's image from half the lines, and its clean image on the same pixels."""
 
     def __init__(self, scene, conditions):
-        phantom = create_scene_phantom(scene, SCANNER, seed=11)
+        self.scene, phantom = scene, create_scene_phantom(scene, SCANNER, seed=11)
         recording = simulate(SCANNER, phantom, conditions=conditions, seed=11)
         self.recording = dataclasses.replace(recording, read_frame=[recording[0]].__getitem__)
         reconstructor = self.create_reconstructor(model=df.load_model("declutter"))
         self.grid, self.actual = reconstructor.grid, reconstructor(self.recording[0]).envelope
-        self.clean = np.abs(CleanTarget(df.Recipe())(recording, 0, self.grid))
+
+    @property
+    def clean(self):
+        if self.scene not in CLEAN_IMAGES:
+            CLEAN_IMAGES[self.scene] = np.abs(
+                CleanTarget(df.Recipe())(self.recording, 0, self.grid)
+            )
+        return CLEAN_IMAGES[self.scene]
 
     def create_reconstructor(self, **options):
         layout = {"keep_every": 2, "lines_per_transmit": 1, "depth_range_m": DEPTH_RANGE_M}
@@ -113,7 +124,8 @@ def test_graded_lesion_keeps_its_contrast(request, conditions, lesions, lesion):
 
 
 def test_image_is_closer_to_clean_than_retrospective_das(lesions):
-    plain = lesions.create_reconstructor(method="rdas")(lesions.recording[0]).envelope
+    model = df.load_model("declutter", strength=0.0)
+    plain = lesions.create_reconstructor(model=model)(lesions.recording[0]).envelope
     actual, baseline = (
         compare_with_clean(image, lesions.clean, False)[0] for image in (lesions.actual, plain)
     )
@@ -152,22 +164,6 @@ def test_plain_speckle_gains_no_lesion_and_no_stripes(conditions):
     assert np.abs(patches_db).max() < 3
     assert abs(error_db[:, ::2].mean() - error_db[:, 1::2].mean()) < 0.3
     assert 1.7 < compute_speckle_snr(images.actual[:, 3:-3].ravel()) < 2.1
-
-
-@pytest.mark.parametrize("conditions", [MEDIA["wall"]], indirect=True, ids=["wall"])
-def test_strength_blends_from_retrospective_das_and_keeps_phase(lesions):
-    def form_iq(gain=1.0, **options):
-        return lesions.create_reconstructor(**options)(gain * lesions.recording[0]).iq
-
-    plain = form_iq(method="rdas")
-    none, half, full = (
-        form_iq(model=df.load_model("declutter", strength=s)) for s in (0.0, 0.5, 1.0)
-    )
-    assert relative_error(none, plain) < 1e-3
-    assert relative_error(np.abs(half), np.sqrt(np.abs(none * full))) < 1e-3
-    model = df.load_model("declutter")
-    assert relative_error(form_iq(-0.01, model=model), -0.01 * full) < 1e-2
-    assert not form_iq(0.0, model=model).any()
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from scipy import ndimage
 
 import deepformer_jax as df
 
-pytestmark = pytest.mark.xdist_group("the declutter model")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("the declutter model")]
 
 ROWS = {"half": ("focused", 2), "quarter": ("focused", 4), "three plane waves": ("3", 1)}
 
