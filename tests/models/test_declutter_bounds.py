@@ -73,10 +73,12 @@ def test_mirrored_data_gives_the_mirrored_image(speckle):
     assert relative_error(mirrored, form_images(speckle)) < 1e-3
 
 
-def test_edges_of_one_plane_wave_have_the_level_of_the_center():
+def test_network_does_not_darken_the_edges_of_one_plane_wave():
+    """Relative to retrospective DAS, whose own edges tests/core/test_retrospective.py checks."""
     scan = create_plane_waves(0)
-    images = form_images(create_speckle_frames(scan, 24), scan)
-    np.testing.assert_allclose(compute_edge_levels_db(images), 0, atol=1)
+    frames = create_speckle_frames(scan, 8)
+    actual, expected = (compute_edge_levels_db(form_images(frames, scan, s)) for s in (1.0, 0.0))
+    np.testing.assert_allclose(actual, expected, atol=0.5)
 
 
 def test_strength_blends_levels_from_retrospective_das():
