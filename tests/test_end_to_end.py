@@ -37,7 +37,7 @@ CONFIG = api.load_config(
     ],
 )
 SCANNER = CONFIG.data.cohort.scanner
-IMAGE_DEPTH_M = 4.53e-3
+IMAGE_DEPTH_M = 165 / 30e6 * 1540 / 2  # of the last sample
 
 
 def read_metrics(directory):
@@ -138,17 +138,18 @@ def test_evaluation_scores_every_method_on_held_out_subjects(workspace, report_d
     assert (metrics["tested_on"], metrics["data"]) == ("held-out subjects", "simulated")
     training_frame_ids = json.loads((workspace / "run/run.json").read_text())["seen"]
     assert not set(metrics["subjects"]) & {frame["subject"] for frame in training_frame_ids}
-    ssim = {(row["method"], row["pattern"]): row["ssim"] for row in metrics["results"]}
-    assert 1 > ssim["mv_multiline", "regular"] > ssim["mv_interpolated", "regular"]
-    assert ssim["mv_multiline", "leftmost"] == pytest.approx(ssim["mv_multiline", "regular"])
+    ssim = {(row["method"], row["keep_every"]): row["ssim"] for row in metrics["results"]}
+    assert 1 > ssim["mv_multiline", 2] > ssim["mv_interpolated", 2]
+    run_row, baseline_row = (row for row in metrics["results"] if row["method"] == "mv_multiline")
+    assert baseline_row["ssim"] == pytest.approx(run_row["ssim"])
 
     quality = {(row["method"], row["keep_every"]): row["clean_ssim"] for row in metrics["results"]}
-    assert quality["rdas_multiline", 2] > quality["mv", 1] > quality["mv_interpolated", 2]
+    assert quality["rdas", 1] > quality["mv", 1] > quality["mv_interpolated", 2]
+    assert quality["rdas_multiline", 2] > quality["mv_multiline", 2]
     assert {("cf_multiline", 2), ("slsc_multiline", 2)} < quality.keys()
 
     with (report_directory / "frames.csv").open() as file:
-        rows = list(csv.DictReader(file))
-    frames = [row for row in rows if (row["method"], row["pattern"]) == ("model", "regular")]
+        frames = [row for row in csv.DictReader(file) if row["method"] == "model"]
     model = metrics["results"][0]
     assert len(frames) == model["frames"] == 2
     assert np.mean([float(row["psnr"]) for row in frames]) == pytest.approx(model["psnr"])
