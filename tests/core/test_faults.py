@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 import deepformer_jax as df
-from tests.support import ELEMENT_X_M, create_acquisition, create_point_frame, create_recording
+from tests.support import ELEMENT_X_M, PLANE_WAVE, create_point_frame, create_recording
 
-PLANE_WAVE = create_acquisition([0.0], focus_m=np.inf)
 INDEX = np.arange(32)
 FAULTS = {
     "flat": lambda traces, rng: 0.25,

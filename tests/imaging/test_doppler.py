@@ -20,8 +20,7 @@ from tests.formats.test_bare import get_documented_sidecar
 from tests.imaging.vessels import PRF_HZ, create_flow_recording
 from tests.support import PLANE_WAVE, capture_error, create_point_frame, relative_error, run_command
 
-pytestmark = pytest.mark.xdist_group("doppler")
-VELOCITY_M_S = 0.1
+VELOCITY_M_S, DEPTHS_M = 0.1, (9e-3, 11e-3)
 
 
 @pytest.fixture(scope="module")
@@ -34,16 +33,20 @@ def recording():
     return create_flow_recording(PLANE_WAVE, frames)
 
 
+def estimate_flow(recording, **options):
+    return df.doppler(recording, depth_range_m=DEPTHS_M, **options)
+
+
 def get_peak_velocity_m_s(flow):
     return flow.velocity_m_s.flat[flow.power.argmax()]
 
 
 @pytest.mark.parametrize("options", [{}, {"clutter_filter": "svd", "clutter_order": 1}])
 def test_velocity_of_point_under_clutter(recording, options):
-    flow = df.doppler(recording, **options)
+    flow = estimate_flow(recording, **options)
     assert get_peak_velocity_m_s(flow) == pytest.approx(VELOCITY_M_S, rel=0.05)
     assert flow.z_m.flat[flow.power.argmax()] == pytest.approx(10e-3, abs=3e-4)
-    assert abs(get_peak_velocity_m_s(df.doppler(recording, clutter_filter="none"))) < 0.01
+    assert abs(get_peak_velocity_m_s(estimate_flow(recording, clutter_filter="none"))) < 0.01
 
 
 @pytest.mark.parametrize("scale", [1, 1e-25])
@@ -59,19 +62,19 @@ def test_blank_frames_are_left_out_unless_too_few_remain(recording, log):
     frames = np.array(list(recording))
     frames[2] = 0
     dropout = create_flow_recording(PLANE_WAVE, frames)
-    assert get_peak_velocity_m_s(df.doppler(dropout)) == pytest.approx(VELOCITY_M_S, rel=0.06)
+    assert get_peak_velocity_m_s(estimate_flow(dropout)) == pytest.approx(VELOCITY_M_S, rel=0.06)
     assert "frame 2 is blank" in log.text
-    assert df.doppler(dropout, ensemble_size=8).power.any(axis=(1, 2)).tolist() == [False, True]
+    assert estimate_flow(dropout, ensemble_size=8).power.any(axis=(1, 2)).tolist() == [False, True]
     frames[9] = 0
     with pytest.raises(df.InputError, match="14 of 16 frames; an unbiased estimate needs 15"):
-        df.doppler(dropout)
+        estimate_flow(dropout)
 
 
 @pytest.mark.parametrize(("clutter_filter", "scale"), [("polynomial", 1e-30), ("svd", 1e30)])
 def test_flow_is_independent_of_the_units(recording, clutter_filter, scale):
     scaled = create_flow_recording(PLANE_WAVE, np.float32(scale * np.array(list(recording))))
     actual, expected = (
-        df.doppler(source, clutter_filter=clutter_filter) for source in (scaled, recording)
+        estimate_flow(source, clutter_filter=clutter_filter) for source in (scaled, recording)
     )
     assert relative_error(actual.power / scale**2, expected.power) < 1e-3
     assert get_peak_velocity_m_s(actual) == pytest.approx(get_peak_velocity_m_s(expected), rel=1e-3)
@@ -83,19 +86,19 @@ def test_unbatched_method_gives_the_velocity_and_an_intermittent_channel_does_no
     frames = np.array(list(recording))
     frames[[1, 3], :, 16] = 0
     intermittent = dataclasses.replace(recording, read_frame=frames.__getitem__)
-    batched = df.doppler(intermittent)
-    unbatched = df.doppler(intermittent, method=lambda channels: df.delay_and_sum(channels))
+    batched = estimate_flow(intermittent)
+    unbatched = estimate_flow(intermittent, method=lambda channels: df.delay_and_sum(channels))
     assert relative_error(unbatched.power, batched.power) < 1e-3
     assert get_peak_velocity_m_s(unbatched) == pytest.approx(VELOCITY_M_S, rel=0.15)
 
 
 @pytest.mark.parametrize("kind", ["polynomial", "svd"])
 def test_overlapping_ensembles_in_blocks_on_disk_match_pure_functions(recording, kind, monkeypatch):
-    monkeypatch.setattr(ensembles, "BLOCK_VALUES", 7000)
+    monkeypatch.setattr(ensembles, "BLOCK_VALUES", 3000)
     monkeypatch.setattr("deepformer_jax.imaging.doppler.MAX_BUFFER_BYTES", 1)
     options = {"ensemble_size": 8, "ensemble_step": 3, "averaging_wavelengths": 0}
-    flow = df.doppler(recording, clutter_filter=kind, **options)
-    images = df.reconstruct(recording)
+    flow = estimate_flow(recording, clutter_filter=kind, **options)
+    images = df.reconstruct(recording, depth_range_m=DEPTHS_M)
     assert len(flow) == 3
     blood = getattr(df, f"filter_clutter_{kind}")(images.iq[6:14], 1)
     expected = df.estimate_doppler(blood, prf_hz=PRF_HZ, center_frequency_hz=support.CENTER_HZ)
@@ -106,13 +109,13 @@ def test_overlapping_ensembles_in_blocks_on_disk_match_pure_functions(recording,
 
 def test_memory_is_independent_of_ensemble_size(recording, tmp_path, monkeypatch):
     monkeypatch.setattr(batches, "MAX_BATCH_FRAMES", 16)
-    monkeypatch.setattr(ensembles, "BLOCK_VALUES", 2**16)
+    monkeypatch.setattr(ensembles, "BLOCK_VALUES", 2**14)
     monkeypatch.setattr("deepformer_jax.imaging.doppler.MAX_BUFFER_BYTES", 1)
 
     def measure_peak_bytes(count):
         longer = dataclasses.replace(recording, n_frames=count, read_frame=lambda _: recording[0])
         tracemalloc.start()
-        df.doppler(longer, ensemble_size=count)
+        estimate_flow(longer, ensemble_size=count)
         peak_bytes = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return peak_bytes
@@ -129,7 +132,7 @@ def test_no_ensemble_spans_a_pause(recording):
     assert plan() == (8, [0, 8])
     assert plan(ensemble_size=5, ensemble_step=2) == (5, [0, 2, 8, 10])
     assert plan(prf_hz=None, ensemble_size=16) == (16, [0])
-    with pytest.raises(df.InputError, match="pauses after every 8"):
+    with pytest.raises(df.InputError, match="a burst has 8"):
         plan(ensemble_size=9)
 
 
@@ -147,12 +150,12 @@ def test_no_ensemble_spans_a_pause(recording):
 )
 def test_invalid_option_is_named(recording, options, message):
     with pytest.raises(df.InputError, match=message):
-        df.doppler(recording, **options)
+        estimate_flow(recording, **options)
 
 
 def test_command_writes_arrays_and_replaces_only_output(recording, tmp_path, capsys):
     write_uff(dataclasses.replace(recording, prf_hz=None), scan := tmp_path / "scan.uff")
-    command = ["doppler", scan, "--out", out := tmp_path / "a.npz"]
+    command = ["doppler", scan, "--depth-range", *DEPTHS_M, "--out", out := tmp_path / "a.npz"]
     assert "--prf-hz" in capture_error(capsys, *command)
     for prf_hz in (PRF_HZ, 2 * PRF_HZ):
         run_command(*command, "--prf-hz", prf_hz)
@@ -167,7 +170,7 @@ def test_command_writes_arrays_and_replaces_only_output(recording, tmp_path, cap
 
 @pytest.mark.parametrize("suffix", [".png", ".gif", ".mp4"])
 def test_loop_shows_approach_in_red_and_retreat_in_blue(recording, tmp_path, suffix):
-    flow = df.doppler(recording)
+    flow = estimate_flow(recording)
     arrays = {key: np.repeat(getattr(flow, key), 2, 0) for key in df.DopplerImage._fields}
     arrays["velocity_m_s"][1] *= -1
     path = tmp_path / f"a{suffix}"

@@ -115,9 +115,8 @@ def _design_band_pass(demodulation: Demodulation) -> Complex[np.ndarray, "tap ph
 def _apply_band_pass(signal: Array, demodulation: Demodulation) -> Baseband:
     """Filter a real signal."""
     taps, step = _design_band_pass(demodulation), demodulation.decimation
-    parts = apply_fir_filter(signal, taps.view(float), step=step, margin=len(taps) // 2)
-    parts = parts.reshape(*signal.shape[:-1], -1, 2)
-    return jax.lax.complex(parts[..., 0], parts[..., 1])
+    pairs = apply_fir_filter(signal, taps.view(float), step=step, margin=len(taps) // 2)
+    return jax.lax.complex(*jnp.unstack(pairs.reshape(*signal.shape[:-1], -1, 2), axis=-1))
 
 
 def _measure_distance_to_alias(cycles: float) -> float:

@@ -30,7 +30,7 @@ MIN_VOTE_RATIO, MIN_VOTE_Z_SCORE = 4, 4
 
 
 def select_indices(count: int) -> Int[np.ndarray, " index"]:
-    """Return the centres of `MAX_TRANSMITS` equal parts of range(count), with repeats if needed."""
+    """Return the centres of `MAX_TRANSMITS` equal intervals of range(count). They may repeat."""
     return (2 * np.arange(MAX_TRANSMITS) + 1) * count // (2 * MAX_TRANSMITS)
 
 
@@ -76,20 +76,10 @@ def is_conjugated(samples: Frame, acquisition: Acquisition) -> bool:
     of a few channels and periods votes for the model that fits it better, for any τ, so errors in
     geometry, timing and sound speed have no effect. Noise and diffuse speckle abstain or tie.
     """
-    stated_votes, conjugate_votes = count_sign_votes(samples, acquisition)
-    standard_deviation = np.sqrt(stated_votes + conjugate_votes)
-    return bool(
-        conjugate_votes > MIN_VOTE_RATIO * stated_votes
-        and conjugate_votes - stated_votes > MIN_VOTE_Z_SCORE * standard_deviation
-    )
-
-
-def count_sign_votes(samples: Frame, acquisition: Acquisition) -> tuple[int, int]:
-    """Return the number of patches that support the stated sign of Q, and the opposite sign."""
     center_hz, sampling_hz = acquisition.center_frequency_hz, acquisition.sampling_frequency_hz
     window_size = max(16, round(WINDOW_PERIODS * sampling_hz / center_hz))
     if window_size > samples.shape[-1]:
-        return 0, 0
+        return False
     frequencies = np.fft.fftfreq(window_size, center_hz / sampling_hz)
     transmit_spectra = []
     for transmit in np.unique(select_indices(len(samples))):
@@ -112,7 +102,9 @@ def count_sign_votes(samples: Frame, acquisition: Acquisition) -> tuple[int, int
     is_decisive = np.abs(margin) > np.maximum(MIN_CORRELATION_MARGIN, (1 - best_fit) / 2)
     margin = margin * (is_decisive & (best_fit > MIN_CORRELATION))
     is_unaliased = np.abs(delay_periods) <= MAX_CONJUGATE_DELAY_PERIODS
-    return int(np.sum(margin < 0)), int(np.sum((margin > 0) & is_unaliased))
+    stated_votes, conjugate_votes = np.sum(margin < 0), np.sum((margin > 0) & is_unaliased)
+    z_score = (conjugate_votes - stated_votes) / np.sqrt(max(stated_votes + conjugate_votes, 1))
+    return bool(conjugate_votes > MIN_VOTE_RATIO * stated_votes and z_score > MIN_VOTE_Z_SCORE)
 
 
 def wrap_frequency[T: (float, np.ndarray)](frequency_hz: T, sampling_hz: float) -> T:

@@ -61,9 +61,11 @@ def plan_ensembles(recording: Recording, options: DopplerOptions) -> tuple[int, 
     frame_count, burst_size = len(recording), recording.frames_per_burst
     size = options.ensemble_size or min(burst_size or DEFAULT_ENSEMBLE_SIZE, frame_count)
     if not 2 <= size <= frame_count:
-        raise InputError(f"it has {frame_count} frames, and an ensemble needs {max(size, 2)}")
+        raise InputError(
+            f"the recording has {frame_count} frames, and an ensemble needs {max(size, 2)}"
+        )
     if burst_size and size > burst_size and recording.prf_hz:
-        raise InputError(f"ensemble_size is {size}, but it pauses after every {burst_size} frames")
+        raise InputError(f"ensemble_size is {size}, but a burst has {burst_size} frames")
     if not burst_size or size > burst_size:  # the file has no timing, and the user's size rules
         burst_size = frame_count
     step = options.ensemble_step or size
@@ -82,7 +84,7 @@ def choose_clutter_order(options: DopplerOptions, size: int) -> int:
     kind, order = options.clutter_filter, options.clutter_order
     if kind == "none":
         if order is not None:
-            raise InputError("clutter_order needs the clutter_filter polynomial or svd")
+            raise InputError(f"clutter_order is {order}, but clutter_filter is none")
         return 0
     if kind == "svd" and size > MAX_SVD_FRAMES:
         raise InputError(f"ensemble_size is {size}, above the svd filter's {MAX_SVD_FRAMES}")
