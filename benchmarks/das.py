@@ -27,7 +27,7 @@ from deepformer_jax.simulation.catalogue import simulate_named
 from deepformer_jax.simulation.cohort import Cohort
 from deepformer_jax.simulation.scanner import Scanner
 
-RECIPE = df.Recipe(grid=GridConfig(start_m=2e-3, stop_m=0.04, depths=512))
+RECIPE = df.Recipe(grid=GridConfig(start_m=2e-3, stop_m=0.04, depths=512), f_number=1.5)
 INNER_PIXELS = np.s_[:-16, 24:-24]
 # ustb and vbeam have no walking aperture, so every element receives.
 SCANNERS = {

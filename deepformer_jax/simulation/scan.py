@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Array, Complex, Float
 
 from deepformer_jax._utils.errors import InputError
-from deepformer_jax.acquisition import Recording
 from deepformer_jax.core.delays.geometry import AnyArray
 from deepformer_jax.core.primitives import compute_phasor
+from deepformer_jax.formats.recording import Recording
 from deepformer_jax.simulation import acoustics, body_wall, receiver
 from deepformer_jax.simulation.conditions import (
     Conditions,
