@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import logging
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -28,6 +29,8 @@ STORED_PRF_RANGE_HZ = (100, 1e6)
 """A smaller number may be in kHz."""
 PRF_NAMES = ("PRF", "prf", "prf_hz")
 PARAMETER_GROUP_PATTERN = re.compile("p|param(eter)?s?|settings|config|meta(data)?", re.IGNORECASE)
+
+logger = logging.getLogger(__name__)
 
 
 def read(path: Path, sidecar_file: Path) -> Recording:
@@ -133,6 +136,9 @@ def _decode_weights(recording: Recording) -> Recording:
 
 def _read_prf_hz(metadata: Sidecar, file: Group, layout: Layout) -> float | None:
     """Return `prf_hz`, or else a stored `PRF` if one transmit a frame leaves it one meaning."""
+    if layout.frame_gap:
+        logger.warning("{frame} skips from %s to %s, so the frames have no rate", *layout.frame_gap)
+        return None
     if metadata.prf_hz is not None:
         return resolve_key(metadata.prf_hz, "prf_hz", 1, file).item()
     if layout.shape[0] > 1 or layout.n_frames < 2:

@@ -41,6 +41,7 @@ class Layout:
         sizes |= {axis: len(numbers) for axis, numbers in self._numbers.items()}
         self.arrays_per_frame = len(self._patterns) * len(self._numbers.get("transmit", [0]))
         self.n_frames = sizes.get("frame", 1)
+        self.frame_gap = _find_gap(self._numbers.get("frame", []))
         self.shape = (sizes.get("transmit", 1), sizes["channel"], sizes["sample"])
         check_frame_size(self.shape)
 
@@ -132,13 +133,17 @@ class Layout:
 def _check_transmit_numbers(sidecar: Sidecar, numbers: list[str]) -> None:
     """Reject a gap if a span is stated, since it would be spread over the remaining transmits."""
     spans = [key for key, value in sidecar.transmits if isinstance(value, Span)]
-    steps = [int(second) - int(first) for first, second in itertools.pairwise(numbers)]
-    if spans and len(set(steps)) > 1:
-        index = steps.index(max(steps))
+    if spans and (gap := _find_gap(numbers)):
         raise InputError(
-            f"{{transmit}} skips from {numbers[index]} to {numbers[index + 1]}, but "
+            f"{{transmit}} skips from {gap[0]} to {gap[1]}, but "
             f"transmits.{spans[0]} has even steps; add the missing transmit, or give a list"
         )
+
+
+def _find_gap(numbers: list[str]) -> tuple[str, str] | None:
+    """Return the two consecutive numbers that are furthest apart, unless all steps are equal."""
+    steps = {pair: int(pair[1]) - int(pair[0]) for pair in itertools.pairwise(numbers)}
+    return max(steps, key=steps.__getitem__) if len(set(steps.values())) > 1 else None
 
 
 def _match_axes(sidecar: Sidecar, name: str, shape: tuple[int, ...]) -> dict[str, int]:

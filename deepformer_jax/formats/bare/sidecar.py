@@ -1,4 +1,4 @@
-"""Schema of the YAML sidecar of a bare array. docs/arrays.md documents its keys."""
+"""Schema of the YAML sidecar of a bare array. docs/recordings.md documents its keys."""
 
 import contextlib
 import re
