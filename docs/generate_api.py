@@ -11,8 +11,8 @@ import deepformer_jax as df
 
 INTRODUCTION = """# API reference
 
-Every public name of `import deepformer_jax as df`. `help(df.NAME)` documents each argument, and
-[The Python library](library.md) has examples. `python docs/generate_api.py` generates this page."""
+Every public name of `import deepformer_jax as df`. [The Python library](library.md) has examples.
+`python docs/generate_api.py` generates this page."""
 
 
 def format_signature(name: str, target: Any) -> str:
@@ -31,29 +31,29 @@ def format_signature(name: str, target: Any) -> str:
     return f"{name}{inspect.Signature(parameters)}".replace("=Ellipsis", "=...")
 
 
-def extract_description(target: Any) -> str:
-    """Return the docstring up to its first section, such as `Args:`."""
-    return re.split(r"\n\n\w+:\n", inspect.getdoc(target) or "")[0]
+def format_docstring(target: Any) -> str:
+    """Return the docstring, with each section such as `Args:` as a list."""
+    description, *sections = re.split(r"\n\n(\w+):\n", inspect.getdoc(target) or "")
+    paragraphs = [description]
+    for title, body in zip(sections[::2], sections[1::2], strict=True):
+        text = re.sub(r"\n +|(?<=,)\n", " ", textwrap.dedent(body))
+        items = re.sub(r"^([\w, *]+): ", r"- `\1`: ", text, flags=re.MULTILINE)
+        paragraphs.append(items if title == "Args" else f"{title}:\n\n{items}")
+    return "\n\n".join(paragraphs)
 
 
-def format_entry(name: str) -> Iterator[str]:
-    """Yield the paragraphs for a public name, with a class's documented public methods."""
-    target = getattr(df, name)
+def format_entry(name: str, target: Any, heading: str = "##") -> Iterator[str]:
+    """Yield the paragraphs for a public name, and for a class's documented public methods."""
     signature = textwrap.fill(format_signature(name, target), 100, subsequent_indent="    ")
-    yield from (f"## {name}", f"```text\n{signature}\n```", extract_description(target))
-    owners = [owner for owner in getattr(target, "__mro__", ()) if "deepformer" in owner.__module__]
-    keys = [key for owner in owners for key in vars(owner) if key[0] != "_"]
-    members = {key: getattr(target, key, None) for key in keys}
-    if rows := [
-        f"- `{format_signature(key, member)}`: {extract_description(member).splitlines()[0]}"
-        for key, member in members.items()
-        if inspect.isclass(target) and inspect.isroutine(member) and member.__doc__
-    ]:
-        yield "\n".join(rows)
+    yield from (f"{heading} {name}", f"```text\n{signature}\n```", format_docstring(target))
+    for key in vars(target) if inspect.isclass(target) else ():
+        member = getattr(target, key, None)
+        if key[0] != "_" and inspect.isroutine(member) and member.__doc__:
+            yield from format_entry(f"{name}.{key}", member, "###")
 
 
 def format_page() -> str:
-    paragraphs = (paragraph for name in df.__all__ for paragraph in format_entry(name))
+    paragraphs = (text for name in df.__all__ for text in format_entry(name, getattr(df, name)))
     return "\n\n".join([INTRODUCTION, *paragraphs]) + "\n"
 
 

@@ -17,7 +17,7 @@ console = rich.console.Console(
 
 ConfigName = Annotated[
     str,
-    Parameter(help="A YAML file, or a preset: quick, adapt, study, beamspace, paper or builtin."),
+    Parameter(help="A YAML file, or quick, adapt, study, beamspace, paper, builtin or declutter."),
 ]
 Overrides = Annotated[
     tuple[str, ...],

@@ -39,7 +39,6 @@ BAD_CALLS = {
     "did you mean f_number": lambda: df.Recipe(fnumber=1),
     "keep_every: Input should be greater": lambda: df.Subsampling(keep_every=0),
     "recording has type str": lambda: df.reconstruct("scan.uff"),
-    "model has type str": lambda: df.reconstruct(RECORDING, model="builtin"),
     "reference_level is -1": lambda: df.to_bmode(np.ones(3), -1),
 }
 

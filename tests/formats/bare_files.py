@@ -11,7 +11,7 @@ from tests.formats import matlab_files
 from tests.support import CENTER_HZ, PITCH_M, SAMPLING_HZ
 
 ANGLES = np.array([-0.2, 0.0, 0.15])
-ARRAYS_DOC = (Path(__file__).parents[2] / "docs/arrays.md").read_text()
+ARRAYS_DOC = (Path(__file__).parents[2] / "docs/recordings.md").read_text()
 CONTAINERS = ["npy", "npz", "packed.npz", "h5", "6.mat", "7.mat", "7.3.mat"]
 
 
@@ -43,5 +43,5 @@ def write_sidecar(path, **changes):
 
 
 def get_documented_sidecar(name):
-    """Return the sidecar example for `name` from docs/arrays.md."""
+    """Return the sidecar example for `name` from docs/recordings.md."""
     return re.search(rf"```yaml\n# {re.escape(name)}\n(.*?)```", ARRAYS_DOC, re.DOTALL)[1]

@@ -108,7 +108,7 @@ def test_weights_come_from_the_declutter_config():
 
 
 def expect_failure_through_wall(request, conditions, reason):
-    """Mark a requirement that the shipped weights miss. docs/declutter.md lists these failures."""
+    """Mark a requirement that the shipped weights miss. docs/models.md lists these failures."""
     is_wall = conditions is MEDIA["wall"]
     request.applymarker(pytest.mark.xfail(is_wall, reason=reason, strict=True))
 

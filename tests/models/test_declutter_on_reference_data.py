@@ -119,7 +119,7 @@ def disk(data):
     return *form_images(recording, frame_count=8), recording.acquisition.wavelength_m
 
 
-@pytest.mark.xfail(reason="see Failures in docs/declutter.md", raises=AssertionError, strict=True)
+@pytest.mark.xfail(reason="see Failures in docs/models.md", raises=AssertionError, strict=True)
 def test_measured_disk_keeps_its_level(disk):
     grid, das, actual, wavelength_m = disk
     changes_db = compare_reflectors_db(grid, das[0], actual[0], wavelength_m)
