@@ -124,7 +124,7 @@ def test_missing_file_is_not_hidden_by_a_span(tmp_path):
 
 
 def test_frames_with_a_missing_file_have_no_rate(tmp_path, log):
-    keys = {"array": "shot_{frame}.mat/samples", "transmits": {"kind": "plane-wave"}, "prf_hz": 1e3}
+    keys = {"array": "shot_{frame}.mat/rf", "transmits": {"kind": "plane-wave"}, "prf_hz": 1e3}
     write_shots(tmp_path, FRAMES[:4, 0], **keys)
     assert df.open_recording(tmp_path).prf_hz == 1e3
     (tmp_path / "shot_3.mat").unlink()
