@@ -54,7 +54,7 @@ def filter_clutter_svd(iq: Any, rank: Any = 1) -> Array:
     _check_ensemble(iq)
     _check_order("rank", rank, len(iq) - 1)
     iq = jnp.asarray(iq)
-    casorati, _ = normalize_peak(iq.reshape(len(iq), -1))
+    casorati, _ = jax.jit(normalize_peak)(iq.reshape(len(iq), -1))
     return remove_clutter(iq, compute_svd_basis(compress_pixels(casorati), rank))
 
 
@@ -90,9 +90,17 @@ def estimate_doppler(
     for half_width in half_window:
         require_between("half_window", half_width, 0, 1024, "pixels")
     nyquist_m_s = compute_nyquist_velocity_m_s(prf_hz, center_frequency_hz, sound_speed_m_s)
-    normalized, peak = normalize_peak(jnp.asarray(iq))
-    lags = compute_autocorrelation(normalized)
-    estimate = convert_autocorrelation(*lags, nyquist_m_s, tuple(map(float, half_window)))
+    return _estimate_at_unit_peak(jnp.asarray(iq), nyquist_m_s, tuple(map(float, half_window)))
+
+
+@jax.jit(static_argnames="half_window")
+def _estimate_at_unit_peak(
+    iq: Array, nyquist_m_s: Any, half_window: tuple[float, ...]
+) -> DopplerEstimate:
+    normalized, peak = normalize_peak(iq)
+    estimate = convert_autocorrelation(
+        *compute_autocorrelation(normalized), nyquist_m_s, half_window
+    )
     return estimate._replace(power=estimate.power * peak * peak)
 
 

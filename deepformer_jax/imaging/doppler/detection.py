@@ -19,6 +19,8 @@ WINDOW_SCALES = (1.0, 1.5, 2.25, 3.4)
 """Each pixel takes the first with enough cells, whose size varies over the image."""
 CELL_WINDOW_WAVELENGTHS = 10
 """The width over which the size of a resolution cell is measured."""
+TEST_STEP_WAVELENGTHS = 0.8
+"""In depth. Closer pixels of an echo are nearly equal, and would only take time."""
 MIN_POWER_OVER_MEDIAN = 10.0
 """Of incoherent flow in a power image, relative to the median at the same depth."""
 
@@ -32,27 +34,34 @@ def detect_flow(
 
     `wavelength_pixels` is the wavelength in depth steps and in line steps.
     """
+    step = max(int(TEST_STEP_WAVELENGTHS * wavelength_pixels[0]), 1)
+    lag_zero, lag_one = ensemble.lag_zero[::step], ensemble.lag_one[::step]
+    wavelength_pixels = wavelength_pixels / [step, 1]
     dimension_count, mean, covariance = _compute_noise_moments(ensemble)
-    cell_pixels = _measure_cells(ensemble.residual, CELL_WINDOW_WAVELENGTHS * wavelength_pixels)
+    cell_pixels = _measure_cells(
+        ensemble.residual[::step], CELL_WINDOW_WAVELENGTHS * wavelength_pixels
+    )
     needed_count = MIN_OBSERVATION_COUNT / (dimension_count - 1)
     smallest_window = np.maximum(
         np.quantile(cell_pixels, 0.25, axis=(1, 2)) * needed_count**0.5,
         min_window_wavelengths * wavelength_pixels,
     )
-    is_flow, is_tested = np.zeros(ensemble.lag_zero.shape, bool), ensemble.lag_zero == 0
+    is_flow, is_tested = np.zeros(lag_zero.shape, bool), lag_zero == 0
     for window in np.outer(WINDOW_SCALES, smallest_window):
-        inside_fraction, power, lag_one = (
+        inside_fraction, power, product = (
             _average_in_window(plane, window)
-            for plane in (np.ones(is_flow.shape), ensemble.lag_zero, ensemble.lag_one)
+            for plane in (np.ones(is_flow.shape), lag_zero, lag_one)
         )
         cell_count = np.maximum(inside_fraction * window.prod() / cell_pixels.prod(axis=0), 1)
         noise_power = power / mean[0]
-        deviation = np.stack([lag_one.real, lag_one.imag]) - mean[1:, None, None] * noise_power
+        deviation = np.stack([product.real, product.imag]) - mean[1:, None, None] * noise_power
         distance = np.sum(np.tensordot(np.linalg.pinv(covariance), deviation, 1) * deviation, 0)
         is_significant = cell_count * distance > MIN_CHI_SQUARE * noise_power**2
         is_flow = np.where(is_tested, is_flow, is_significant)
         is_tested |= cell_count >= needed_count
-    return is_flow
+        if is_tested.all():
+            break
+    return is_flow.repeat(step, axis=0)[: len(ensemble.lag_zero)]
 
 
 def mask_power_image(power: Plane, coherence: Plane) -> Bool[np.ndarray, "depth line"]:

@@ -11,7 +11,7 @@ from jaxtyping import Bool
 from deepformer_jax.acquisition import Recording
 from deepformer_jax.core.signal.offset import RING_DOWN_FRACTION
 
-MAX_CHANNELS = 16
+MAX_CHANNELS = 8
 BLANK_RATIO = 0.5
 """A blank transmit's amplitude over its usual one. It may hold noise, if only firing failed."""
 MIN_USUAL_RATIO = 0.1
@@ -37,6 +37,8 @@ class DropoutDetector:
 
     def _read_frame(self, index: int) -> np.ndarray:
         frame = self._source.read_frame(index)
+        if self._amplitudes[index].any():
+            return frame
         self._source.acquisition.check_frame(frame)
         _, channel_count, sample_count = frame.shape
         channels = np.unique(np.linspace(0, channel_count - 1, MAX_CHANNELS).astype(int))
