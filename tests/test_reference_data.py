@@ -1,5 +1,7 @@
 """Other tools' files, and measured data, against the answers in `truth.json`."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import scipy.optimize
@@ -9,12 +11,16 @@ from deepformer_jax import (
     Grid,
     Recipe,
     form_image,
+    load_model,
     open_recording,
     reconstruct,
+    to_bmode,
 )
-from deepformer_jax.acquisition.default_grid import GridConfig
 from deepformer_jax.core.metrics import compute_contrast_db, compute_fwhm
+from deepformer_jax.core.similarity import compute_similarity
 from tests.support import find_peak_near, relative_error
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("the reference recordings")]
 
 POINT_FILES = [
     "points_focused.uff",
@@ -22,14 +28,12 @@ POINT_FILES = [
     "points_focused.zea.hdf5",
     "points_supra_0.raw.xz",
 ]
-SPECKLE = Recipe(grid=GridConfig(start_m=11e-3, stop_m=29e-3, lines_per_transmit=1))
+CYST_OPTIONS = {"depth_range_m": (11e-3, 29e-3), "lines_per_transmit": 1}
 
 
-@pytest.mark.parametrize(
-    ("name", "method"), [*((name, "das") for name in POINT_FILES), (POINT_FILES[2], "mv")]
-)
-def test_points_land_within_a_tenth_of_a_millimetre(data, truth, name, method):
-    images = reconstruct(open_recording(data / name), method=method, lines_per_transmit=1)
+@pytest.mark.parametrize("name", POINT_FILES)
+def test_points_land_within_a_tenth_of_a_millimetre(data, truth, name):
+    images = reconstruct(open_recording(data / name), lines_per_transmit=1)
     for target_m in truth[name]["targets_xz"]:
         actual_m = find_peak_near(
             images.envelope[0], images.x_m, images.z_m, target_m, radius_m=2.5e-3
@@ -37,7 +41,7 @@ def test_points_land_within_a_tenth_of_a_millimetre(data, truth, name, method):
         assert np.linalg.norm(actual_m - target_m) < 0.1e-3
 
 
-def test_mv_is_narrower_than_das(data, truth):
+def test_mv_is_narrower_than_das_and_within_a_tenth_of_a_millimetre(data, truth):
     """On a strip of fine lines through each point, with the strips side by side in one grid."""
     name = POINT_FILES[0]
     recording = open_recording(data / name)
@@ -54,6 +58,8 @@ def test_mv_is_narrower_than_das(data, truth):
     for strip in np.split(images, len(targets_m), axis=2):
         wide, narrow = strip[:, np.abs(offsets_m) < 0.4e-3].max(axis=1)
         assert compute_fwhm(narrow, x_m) < 0.8 * compute_fwhm(wide, x_m)
+        depth, line = np.unravel_index(strip[1].argmax(), strip[1].shape)
+        assert np.hypot(offsets_m[depth], x_m[line]) < 0.1e-3
 
 
 def test_supras_beam_is_recovered_from_its_delays(data, truth):
@@ -83,7 +89,7 @@ def test_delayed_channels_match_ustb(data):
 
 
 def test_cyst_is_hypoechoic(data, truth):
-    images = reconstruct(open_recording(data / "cyst_focused.uff"), method="mv", recipe=SPECKLE)
+    images = reconstruct(open_recording(data / "cyst_focused.uff"), method="mv", **CYST_OPTIONS)
     cyst, envelope = truth["cyst_focused.uff"]["cyst"], images.envelope[0]
     from_edge_m = (
         np.hypot(images.x_m - cyst["centre_xz"][0], images.z_m - cyst["centre_xz"][1])
@@ -128,3 +134,28 @@ def test_measured_disk_position(data, truth):
     disk = truth["disk_planewave.zea.hdf5"]["check"]["disk"]
     np.testing.assert_allclose(found_mm[:2] / 1e3, disk["centre_xz"], atol=0.1e-3)
     assert found_mm[2] / 1e3 == pytest.approx(disk["radius"], abs=0.3e-3)
+
+
+def measure_ssim_against_mv(recording, model, options):
+    """Return the first frame's SSIM, from half of the transmits, against MV from all."""
+    recording = dataclasses.replace(recording, n_frames=1)
+    image = reconstruct(recording, model=model, keep_every=2, **options)
+    target = reconstruct(recording, method="mv", **options)
+    is_grey = np.abs(image.bmode - 0.5) < 0.4
+    white = np.median((image.envelope / 10 ** (2.5 * (image.bmode - 1)))[is_grey])
+    return compute_similarity(image.bmode[0], to_bmode(target.envelope[0], white, 50.0))[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "documented_ssim"),
+    [
+        ("cyst_focused.uff", CYST_OPTIONS, 0.950),
+        ("notch_focused.uff", {"lines_per_transmit": 1}, 0.991),
+        ("disk_planewave.zea.hdf5", {"lines_per_transmit": 1}, 0.977),
+    ],
+)
+def test_builtin_has_its_documented_ssim(data, name, options, documented_ssim):
+    """The manual gives three decimals. On the cyst, multi-line MV has 0.924."""
+    model = load_model("builtin")
+    actual = measure_ssim_against_mv(open_recording(data / name), model, options)
+    assert actual == pytest.approx(documented_ssim, abs=0.002)

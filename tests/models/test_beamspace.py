@@ -23,13 +23,14 @@ from deepformer_jax.simulation import phantoms
 from deepformer_jax.simulation.scan import simulate
 from deepformer_jax.simulation.scanner import Scanner
 from deepformer_jax.workflows.config import Config
-from tests.support import capture_error, relative_error, run_command
+from tests.support import capture_error, create_recording, relative_error, run_command
 
 pytestmark = pytest.mark.xdist_group("the built-in model")
 
 SCANNER = Scanner(elements=40, channels=32, transmit_elements=19, depth_m=16e-3, focus_m=11e-3)
 HALF = df.Subsampling(keep_every=2)
 CYST_M, RADIUS_M = (0.0, 10e-3), 2.5e-3
+CYST_PHANTOM = phantoms.create_cyst_phantom(CYST_M, RADIUS_M, seed=3)
 
 
 @pytest.fixture(scope="module")
@@ -37,34 +38,22 @@ def model():
     return df.load_model("builtin")
 
 
+def simulate_baseband(phantom):
+    """IQ can be rotated in phase, and one kind of samples lets all tests share their programs."""
+    recording = simulate(SCANNER, phantom)
+    iq = np.asarray(demodulate(recording[0], plan_demodulation(recording.acquisition)))
+    return create_recording(describe_baseband(recording.acquisition), [iq])
+
+
 @pytest.fixture(scope="module")
 def cyst():
-    recording = simulate(SCANNER, phantoms.create_cyst_phantom(CYST_M, RADIUS_M, seed=3))
-    return dataclasses.replace(recording, read_frame=[recording[0]].__getitem__)
+    return simulate_baseband(CYST_PHANTOM)
 
 
 def reconstruct_on_paper_grid(recording, model=None, **options):
     """With the model, or else with its target, MV."""
     options = {"method": None if model else "mv", "lines_per_transmit": 1, **options}
     return df.reconstruct(recording, model=model, **options)
-
-
-def scores(recording, depth_range_m=None, **rivals):
-    """Each rival's SSIM against MV from all transmits, all on the first one's scale."""
-    target, *images = (
-        reconstruct_on_paper_grid(
-            dataclasses.replace(recording, n_frames=1), depth_range_m=depth_range_m, **o
-        )
-        for o in ({}, *rivals.values())
-    )
-    first = images[0]
-    white = np.median(
-        (first.envelope / 10 ** (2.5 * (first.bmode - 1)))[abs(first.bmode - 0.5) < 0.4]
-    )
-    target, *images = (to_bmode(image.envelope[0], white, 50.0) for image in (target, *images))
-    return dict(
-        zip(rivals, (compute_similarity(image, target)[0] for image in images), strict=True)
-    )
 
 
 def test_weights_are_small_and_come_from_the_builtin_config():
@@ -74,15 +63,11 @@ def test_weights_are_small_and_come_from_the_builtin_config():
 
 @pytest.mark.parametrize("factor", [1e-6, 300.0, np.exp(2j), 0.0])
 def test_output_is_equivariant_to_gain_and_phase_and_zero_for_zero_input(model, cyst, factor):
-    iq = np.asarray(demodulate(cyst[0], plan_demodulation(cyst.acquisition)))
-
-    def image(frame):
-        recording = df.Recording(
-            "", describe_baseband(cyst.acquisition), 1, lambda _: frame, frame.dtype
-        )
+    def reconstruct(frame):
+        recording = create_recording(cyst.acquisition, [frame])
         return reconstruct_on_paper_grid(recording, model=model, keep_every=2)
 
-    plain, changed = image(iq), image(iq * np.complex64(factor))
+    plain, changed = reconstruct(cyst[0]), reconstruct(cyst[0] * np.complex64(factor))
     peak = abs(factor) * plain.envelope.max()
     np.testing.assert_allclose(changed.iq, factor * plain.iq, rtol=0, atol=1e-3 * peak)
     np.testing.assert_allclose(changed.bmode, plain.bmode * bool(factor), atol=2e-3)
@@ -128,45 +113,28 @@ def test_speckle_and_contrast_are_kept_without_stripes_or_invented_points(model,
     )
     assert actual[inside].max() < 1.5 * expected[inside].max()
 
-    def skipped_over_kept_db(values):
+    def measure_stripes_db(values):
         values = np.ma.array(values, mask=from_edge_m < 0)[20:-20]
         return 20 * np.log10(values[:, 1:-1:2].mean() / values[:, 2::2].mean())
 
     for measure in (lambda e: e, lambda e: np.abs(np.gradient(np.log(e + 1e-9), axis=0))):
-        stripes_db = skipped_over_kept_db(measure(actual)) - skipped_over_kept_db(measure(expected))
+        stripes_db = measure_stripes_db(measure(actual)) - measure_stripes_db(measure(expected))
         assert abs(stripes_db) < 1
 
 
-def test_points_on_kept_and_skipped_lines_survive(model):
+def test_points_keep_their_line_and_have_the_documented_brightness(model):
+    """The range is a measurement of the shipped weights against MV, which the manual states."""
     points_m = phantoms.compute_standard_points_m(SCANNER)
-    recording = simulate(SCANNER, phantoms.create_point_phantom(points_m))
-    full, half = (
-        reconstruct_on_paper_grid(recording),
-        reconstruct_on_paper_grid(recording, model=model, keep_every=2),
-    )
+    recording = simulate_baseband(phantoms.create_point_phantom(points_m))
+    full = reconstruct_on_paper_grid(recording)
+    half = reconstruct_on_paper_grid(recording, model=model, keep_every=2)
+    gains_db = []
     for x_m, z_m in points_m:
         near = np.hypot(full.x_m - x_m, full.z_m - z_m) < 0.7e-3
         actual, expected = half.envelope[0] * near, full.envelope[0] * near
         assert actual.max(axis=0).argmax() == expected.max(axis=0).argmax()
-        assert -1 < 20 * np.log10(actual.max() / expected.max()) < 4
-
-
-def test_builtin_beats_multiline_mv_on_another_simulators_cyst(model, data):
-    actual = scores(
-        df.open_recording(data / "cyst_focused.uff"),
-        (11e-3, 29e-3),
-        builtin={"model": model, "keep_every": 2},
-        multiline={"keep_every": 2},
-    )
-    assert actual["builtin"] > actual["multiline"] > 0.915
-
-
-@pytest.mark.parametrize(
-    ("name", "least"), [("notch_focused.uff", 0.95), ("disk_planewave.zea.hdf5", 0.83)]
-)
-def test_builtin_is_close_to_mv_on_measured_data(model, data, name, least):
-    actual = scores(df.open_recording(data / name), builtin={"model": model, "keep_every": 2})
-    assert actual["builtin"] > least
+        gains_db.append(20 * np.log10(actual.max() / expected.max()))
+    assert [min(gains_db), max(gains_db)] == pytest.approx([-0.2, 3.6], abs=0.1)
 
 
 def test_unsupported_recording_error_gives_training_command(model, cyst):
@@ -178,8 +146,8 @@ def test_unsupported_recording_error_gives_training_command(model, cyst):
         df.Reconstructor(dataclasses.replace(cyst, acquisition=coarse), model=model)
 
 
-def test_adaptation_supports_a_rejected_recording(cyst, tmp_path, capsys):
-    write_uff(cyst, tmp_path / "scan.uff")
+def test_adaptation_supports_a_rejected_recording(tmp_path, capsys):
+    write_uff(simulate(SCANNER, CYST_PHANTOM), tmp_path / "scan.uff")
     reconstruct = ("reconstruct", tmp_path / "scan.uff", "--keep-every", 12, "--out")
     message = capture_error(capsys, *reconstruct, tmp_path / "a.npz", "--model", "builtin")
     command = message.partition("deepformer ")[2].replace("NEW_RUN", str(tmp_path / "run")).split()
@@ -200,7 +168,7 @@ def test_pooling_is_the_triangular_weighted_mean_for_any_mask(fraction):
     valid = rng.random((40, 9, 30)) < rng.uniform(-0.1, 1.2, (9, 30))
     signal = rng.normal(size=(2, 40, 9, 30, 2)) @ [1, 1j]
     pooling = jax.jit(Pooling.from_mask, static_argnums=1)(valid, fraction)
-    pooled = np.stack([pooling.pool_channels(x) for x in jax.device_put(signal)], axis=1)
+    pooled = np.stack([jax.jit(Pooling.pool_channels)(pooling, x) for x in signal], axis=1)
     channels, elements, _ = jax.device_get(pooling.aperture)
     position = valid.cumsum(axis=0) * (elements + 1) / (channels + 1)
     knots = np.arange(1, len(pooled) + 1)[:, None, None, None]
@@ -210,11 +178,11 @@ def test_pooling_is_the_triangular_weighted_mean_for_any_mask(fraction):
 
 
 def test_stream_is_right_for_a_reader_that_reuses_its_buffer(cyst):
-    buffer = cyst[0].astype(np.float32)
+    buffer = cyst[0].copy()
 
     def read_frame(index):
         return np.multiply(cyst[0], index + 1, out=buffer)
 
     reusing = dataclasses.replace(cyst, n_frames=3, read_frame=read_frame)
-    peaks = reconstruct_on_paper_grid(reusing, method="das", keep_every=2).envelope.max(axis=(1, 2))
+    peaks = reconstruct_on_paper_grid(reusing, method="das").envelope.max(axis=(1, 2))
     assert peaks / peaks[0] == pytest.approx([1, 2, 3], rel=1e-4)
