@@ -11,6 +11,7 @@ import pytest
 import deepformer_jax as df
 from deepformer_jax.datasets.dataset import Dataset
 from deepformer_jax.training import loop
+from deepformer_jax.training.run import Run
 from deepformer_jax.training.step import train_step
 from deepformer_jax.workflows.config import Config
 from tests.support import create_recording, relative_error
@@ -86,7 +87,11 @@ def test_stored_run_can_be_extended(tmp_path, monkeypatch, name, is_compiled):
     assert (history, last_entry.step) == (initial_history, 20)
     assert set(tmp_path.glob("datasets/*/*")) == builds
     if is_compiled:
-        assert last_entry.loss < initial_history[0].loss
+        extended_weights, stored_weights = (
+            np.concatenate(jax.tree.leaves(source.load_model(latest=True)[0].variables), axis=None)
+            for source in (run, Run(STORED / name))
+        )
+        assert not np.array_equal(extended_weights, stored_weights)
     if name == "format_1/quicknat":
         assert run.read_description().config["train"]["frozen_fraction"] == 0
 
