@@ -9,7 +9,7 @@ import pytest
 import scipy.signal
 
 import deepformer_jax as df
-from deepformer_jax.imaging.doppler.detection import detect_flow
+from deepformer_jax.imaging.doppler.detection import detect_flow, mask_power_image
 from deepformer_jax.imaging.doppler.ensembles import EnsembleBuffer
 from tests.imaging.vessels import (
     RADIUS_M,
@@ -72,6 +72,18 @@ def test_weak_or_slow_flow_is_detected_in_the_vessel(size, velocity_m_s, noise_r
     assert is_flow[distance_m < 0.75 * RADIUS_M].mean() > 0.9
     is_painted = is_flow & (power > 10**-1.5 * power.max())
     assert is_painted[distance_m > 4 * RADIUS_M].mean() < 0.05
+
+
+@pytest.mark.parametrize("depth_gain_db", [0, 30])
+def test_incoherent_flow_across_the_whole_width_is_in_the_power_image(depth_gain_db):
+    """Blood that decorrelates between frames is white in slow time, so it has no coherence."""
+    power = np.random.default_rng(0).gamma(16, size=(200, 64))
+    power *= np.logspace(0, depth_gain_db / 10, 200)[:, None]
+    power[-3:] = 0  # beyond the record
+    power[80:110] *= 100
+    is_painted = mask_power_image(power, np.zeros_like(power))
+    assert is_painted[80:110].mean() > 0.99
+    assert np.delete(is_painted, np.s_[80:110], axis=0).mean() < 0.003
 
 
 def test_picture_has_colour_only_with_flow(tmp_path):

@@ -22,7 +22,7 @@ CELL_WINDOW_WAVELENGTHS = 10
 TEST_STEP_WAVELENGTHS = 0.8
 """In depth. Closer pixels of an echo are nearly equal, and would only take time."""
 MIN_POWER_OVER_MEDIAN = 10.0
-"""Of incoherent flow in a power image, relative to the median at the same depth."""
+"""Of incoherent flow in a power image, relative to the median at nearby depths."""
 
 Plane = Float[np.ndarray, "depth line"]
 
@@ -67,6 +67,8 @@ def detect_flow(
 def mask_power_image(power: Plane, coherence: Plane) -> Bool[np.ndarray, "depth line"]:
     """Return the pixels with detected flow, or with incoherent flow far above the noise."""
     median = np.median(power, axis=1, keepdims=True)
+    # A vessel along the probe fills its depths, so half of all depths set the noise level.
+    median = scipy.ndimage.median_filter(median, (len(median) // 2 | 1, 1))
     return (coherence > 0) | (power > MIN_POWER_OVER_MEDIAN * median)
 
 
