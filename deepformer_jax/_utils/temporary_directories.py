@@ -32,7 +32,7 @@ def create_locked_directory(parent: Path) -> Iterator[Path]:
 def remove_abandoned_directories(parent: Path) -> None:
     """Remove what killed processes left in `parent`. Other processes may be writing there."""
     for directory in parent.glob(f"{TEMPORARY_PREFIX}*"):
-        with contextlib.suppress(OSError):  # locked, just removed, or another user's
+        with contextlib.suppress(OSError):  # locked, just removed, or not ours
             if _is_abandoned(directory):
                 shutil.rmtree(directory)
 
@@ -44,9 +44,9 @@ def remove_all_directories(parent: Path) -> None:
 
 
 def _is_abandoned(directory: Path) -> bool:
-    """Raise `BlockingIOError` if a process holds the lock."""
+    """Raise `OSError` if a process holds the lock, or if no lock file marks it as ours."""
     lock_path = directory / LOCK_NAME
-    if lock_path.exists() and (host_name := lock_path.read_bytes()):
+    if host_name := lock_path.read_bytes():
         with lock_path.open("rb") as lock_file:
             fcntl.flock(lock_file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         if host_name == platform.node().encode():

@@ -73,12 +73,11 @@ def test_locked_directory_is_kept_at_any_age(tmp_path):
     assert list_names(tmp_path) == ["a", "b"]
 
 
-@pytest.mark.parametrize("host_name", ["another-host", "", None])
+@pytest.mark.parametrize("host_name", ["another-host", ""])
 def test_directory_of_unknown_process_is_kept_until_it_expires(tmp_path, host_name):
     directory = tmp_path / ".writing-a"
     (directory / "checkpoint").mkdir(parents=True)
-    if host_name is not None:
-        (directory / LOCK_NAME).write_text(host_name)
+    (directory / LOCK_NAME).write_text(host_name)
     (directory / "checkpoint/array").touch()
     set_age(directory, 2 * EXPIRY_S)
     os.utime(directory / "checkpoint/array")
@@ -87,6 +86,14 @@ def test_directory_of_unknown_process_is_kept_until_it_expires(tmp_path, host_na
     set_age(directory, 2 * EXPIRY_S)
     files.write_text(tmp_path / "b", "")
     assert list_names(tmp_path) == ["b"]
+
+
+def test_directory_without_lock_file_is_kept_at_any_age(tmp_path):
+    (directory := tmp_path / ".writing-projects").mkdir()
+    (directory / "thesis.tex").touch()
+    set_age(directory, 2 * EXPIRY_S)
+    files.write_text(tmp_path / "b", "")
+    assert list_names(directory) == ["thesis.tex"]
 
 
 def test_concurrent_writes_succeed_without_file_locks(tmp_path, monkeypatch):
