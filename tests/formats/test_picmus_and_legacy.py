@@ -38,6 +38,18 @@ def test_picmus_matches_zea_converter(tmp_path, zea, iq):
         np.testing.assert_allclose(getattr(actual.transmits, name), values + peak_s, atol=1e-9)
 
 
+def test_carrier_phase_that_differs_between_transmits_is_a_conversion(tmp_path):
+    """An export omits it, which is harmless only if it rotates all transmits alike."""
+    path = write_picmus(tmp_path / "a.hdf5", iq=True)
+    assert open_recording(path).conversions == ()
+    with h5py.File(path, "r+") as file:
+        group = file["US/US_DATASET0000"]
+        start_s = group["initial_time"][0] + 1e-8 * np.arange(group["angles"].size)
+        del group["initial_time"]
+        group["initial_time"] = start_s
+    assert open_recording(path).conversions == ("carrier phase of each transmit",)
+
+
 @pytest.mark.parametrize("kind", ["plane", "focused"])
 def test_legacy_zea_without_origins_images_point_target(tmp_path, kind):
     assert_point_target_is_focused(write_legacy(tmp_path / "a.hdf5", kind, None))

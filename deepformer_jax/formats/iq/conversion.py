@@ -82,6 +82,8 @@ def convert_complex_recording(
             )
     phase_rad = 2 * np.pi * modulation_hz * np.reshape(carrier_start_s, (-1, 1, 1))
     rotation = np.exp(1j * phase_rad).astype(recording.dtype)
+    conversions = ("conjugation for q_sign",) * bool(output_hz and keys.q_sign == -1)
+    conversions += ("carrier phase of each transmit",) * bool(np.ptp(phase_rad))
 
     def read_frame(index: int) -> np.ndarray:
         frame = convert_samples(recording.read_frame(index))
@@ -94,7 +96,7 @@ def convert_complex_recording(
         dtype=recording.dtype if output_hz else np.finfo(recording.dtype).dtype,
         inferred=inferred,
         corrections=("mixing to baseband",) if output_hz and not modulation_hz else (),
-        conversions=("conjugation for q_sign",) if output_hz and keys.q_sign == -1 else (),
+        conversions=conversions,
     )
 
 
