@@ -4,6 +4,7 @@ import functools
 import inspect
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -143,3 +144,16 @@ def test_invalid_option_raises_input_error(options, message):
 def test_signature_and_type_hints_list_every_option(name):
     assert list(Keywords.__annotations__) == list(Options.model_fields)
     assert set(Options.model_fields) < set(inspect.signature(getattr(df, name)).parameters)
+
+
+def test_function_without_declared_traits_is_exported_with_its_iq(tmp_path):
+    path = tmp_path / "imager.stablehlo"
+    df.export_reconstructor(RECORDING, path, method=lambda channels: channels.values.mean(axis=0))
+    exported = jax.export.deserialize(bytearray(path.read_bytes()))
+    assert set(jax.eval_shape(exported.call, FRAME)) == {"bmode", "envelope", "iq"}
+
+
+@pytest.mark.parametrize("beamformer", [lambda _: None, lambda channels: (channels.x_m,) * 2])
+def test_compare_refuses_a_function_that_returns_no_array(beamformer):
+    with pytest.raises(df.InputError, match=r"method returned shape \(\)"):
+        df.compare(RECORDING, methods=[beamformer])

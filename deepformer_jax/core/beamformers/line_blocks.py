@@ -105,14 +105,18 @@ def _apply_to_tables(
 
 
 def _apply_beamformer(beamformer: Any, data: ChannelData, geometry: Geometry, rays: Rays) -> Array:
-    channels = delay_block(data, geometry, rays).channels
+    return call_beamformer(beamformer, delay_block(data, geometry, rays).channels).swapaxes(0, 1)
+
+
+def call_beamformer(beamformer: Any, channels: DelayedChannels) -> Array:
+    """Return the image of `channels`. Raise `InputError` unless it starts with (depth, line)."""
     image, expected = beamformer(channels), channels.x_m.shape
     if (actual := getattr(image, "shape", ())[:2]) != expected:
         raise InputError(
             f"method returned shape {actual} for channels of shape {channels.values.shape}; "
             f"expected (depth, line), which is {expected}"
         )
-    return image.swapaxes(0, 1)
+    return image
 
 
 @jax.jit

@@ -11,6 +11,7 @@ from deepformer_jax.acquisition import Recording
 from deepformer_jax.acquisition.subsampling import Subsampling
 from deepformer_jax.core.beamformers.line_blocks import (
     beamform,
+    call_beamformer,
     convert_beamformer,
     create_uniform_channels,
 )
@@ -86,6 +87,8 @@ class FunctionMethod(Method):
         beamformer = convert_beamformer(self._beamformer, plan.geometry)
         return measure_traits(
             self.traits,
-            lambda values: beamformer(dataclasses.replace(channels, values=values)),
+            lambda values: call_beamformer(
+                beamformer, dataclasses.replace(channels, values=values)
+            ),
             channels.values.shape,
         )

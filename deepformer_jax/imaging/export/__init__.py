@@ -54,6 +54,7 @@ def export_reconstructor(
         )
     if not all(levels := reconstructor.levels):
         raise InputError(f"{like.name}: every frame is blank, so it gives no reference level")
+    _ = reconstructor.pipeline.traits  # measuring them needs concrete arrays, so before tracing
 
     def form_arrays(frame: jax.Array) -> dict[str, Any]:
         arrays = reconstructor.form_traced_image(frame, levels)._asdict()
