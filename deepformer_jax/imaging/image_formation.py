@@ -12,6 +12,7 @@ from deepformer_jax._utils.errors import InputError, convert_to_array, require_t
 from deepformer_jax.acquisition import Acquisition, AnyFrame
 from deepformer_jax.acquisition.grid import Grid, PixelGrid
 from deepformer_jax.acquisition.refraction import change_sound_speed, refract_waves
+from deepformer_jax.acquisition.subsampling import Subsampling
 from deepformer_jax.core import display
 from deepformer_jax.core.beamformers.method import Beamformer
 from deepformer_jax.core.delays.apodization import Window
@@ -64,13 +65,16 @@ def form_image(
         recipe=recipe,
         mask_faulty_channels=mask_faulty_channels,
     )
-    pipeline, executor = create_pipeline(acquisition, options), execute_on_any_platform
+    pipeline = create_pipeline(acquisition, options, Subsampling())
+    if pipeline.find_mismatches():  # only then may a model skip transmits or add lines
+        pipeline = create_pipeline(acquisition, options)
     if mismatches := pipeline.find_mismatches():
         raise InputError(f"the model does not support this acquisition: {'; '.join(mismatches)}")
     changes = (sound_speed_m_s, element_positions_m, element_delays_s)
     if any(change is not None for change in changes):
         propagation = _change_propagation(pipeline.plan, *changes)
         pipeline = dataclasses.replace(pipeline, propagation=propagation)
+    executor = execute_on_any_platform
     data = pipeline.prepare_frame(frame, executor)
     if not pipeline.method.is_learned:
         return pipeline.beamform(data, executor=executor)

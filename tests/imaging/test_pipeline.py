@@ -12,7 +12,9 @@ import pytest
 import deepformer_jax as df
 from deepformer_jax.imaging.options import Keywords, Options
 from tests.support import (
+    ELEMENT_X_M,
     PLANE_WAVE,
+    create_acquisition,
     create_noise_frame,
     create_point_frame,
     create_recording,
@@ -157,3 +159,10 @@ def test_function_without_declared_traits_is_exported_with_its_iq(tmp_path):
 def test_compare_refuses_a_function_that_returns_no_array(beamformer):
     with pytest.raises(df.InputError, match=r"method returned shape \(\)"):
         df.compare(RECORDING, methods=[beamformer])
+
+
+def test_form_image_adds_no_lines_for_a_model_that_supports_the_scan():
+    acquisition = create_acquisition(ELEMENT_X_M[::2], focus_m=8e-3)
+    form_image = functools.partial(df.form_image, acquisition=acquisition, method="builtin")
+    image = jax.eval_shape(form_image, create_noise_frame(acquisition))
+    assert image.shape[1] == len(acquisition.transmits)
