@@ -159,7 +159,7 @@ def test_element_positions_and_delays_undo_a_displaced_and_delayed_array():
         ({"frame": np.zeros((2, 8, 79))}, r"with shape \(2, 8, 80\)"),
         ({"frame": [1, 2]}, "this list"),
         ({"acquisition": None}, "acquisition has type NoneType"),
-        ({"method": "capon"}, "expected das, rdas, dmas, mv, cf, slsc or a function"),
+        ({"method": "capon"}, "'capon'; expected das, rdas, dmas, mv, cf, slsc, "),
         ({"method": lambda channels: channels.values}, r"expected \(depth, line\)"),
         ({"apodization": "hamming"}, "expected rectangular, hann, tukey"),
         ({"grid": (1, 2)}, "grid has type tuple"),

@@ -58,7 +58,9 @@ def reconstruct_on_paper_grid(recording, model=None, **options):
 
 def test_weights_are_small_and_come_from_the_builtin_config():
     assert shipped.get_path("builtin").stat().st_size < 2e6
-    assert Config(**shipped.load("builtin")[1]["config"]) == df.load_config("builtin")
+    stored, preset = Config(**shipped.load("builtin")[1]["config"]), df.load_config("builtin")
+    assert stored.recipe.resolve() == preset.recipe.resolve()
+    assert stored.model_dump(exclude={"recipe"}) == preset.model_dump(exclude={"recipe"})
 
 
 @pytest.mark.parametrize("factor", [1e-6, 300.0, np.exp(2j), 0.0])
