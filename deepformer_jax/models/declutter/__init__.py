@@ -77,21 +77,23 @@ class DeclutterArchitecture(Architecture):
         frame = frame._replace(reference=jax.lax.stop_gradient(frame.reference))
         module, features = self.build_module(spec), compute_features(frame)
         floor = PowerFloor.from_plan(frame.plan)
-        return _apply_network(module, variables, features, floor, self.strength, frame.reference)
+        is_compounded = frame.plan.geometry.is_compounded
+        return _apply_network(
+            module, variables, features, floor, self.strength, frame.reference, is_compounded
+        )
 
     def find_mismatches(self, spec: ModelSpec, plan: Plan) -> list[str]:
         scan = coverage.summarize_scan(plan)
         mismatches = coverage.compare_invariants(scan, spec.geometries, CHECKED_INVARIANTS)
-        if (
-            scan.channels < SUBAPERTURE_COUNT
-        ):  # as in a monostatic scan, whose matrices are diagonal
+        # A monostatic scan has fewer, and its matrices are diagonal.
+        if scan.channels < SUBAPERTURE_COUNT:
             mismatches.append(
                 f"channels per transmit is {scan.channels}, not {SUBAPERTURE_COUNT} or more"
             )
         return mismatches
 
 
-@jax.jit(static_argnames="module")
+@jax.jit(static_argnames=("module", "is_compounded"))
 def _apply_network(
     module: DeclutterNetwork,
     variables: Variables,
@@ -99,10 +101,11 @@ def _apply_network(
     floor: PowerFloor,
     strength: Any,
     reference: Any,
+    is_compounded: bool,
 ) -> Array:
     """Blend the two images' levels in decibels, and their phases linearly. Then apply `floor`."""
     full, plain = apply_symmetrically(
-        lambda half: module.apply(variables, half, method="form_image"), features
+        lambda half: module.apply(variables, half, method="form_image"), features, is_compounded
     )
     blend = plain + strength * (full - plain)
     log_full, log_plain = (jnp.log(compute_power(image) + 1e-18) for image in (full, plain))

@@ -25,19 +25,22 @@ def mirror_features(
 
 
 def apply_symmetrically(
-    form_images: Callable[[Array], Any], features: Float[Array, "depth feature line"]
+    form_images: Callable[[Array], Any],
+    features: Float[Array, "depth feature line"],
+    is_compounded: bool,
 ) -> Any:
     """Return (depth, line) images that are mirrored if `features` are.
 
     `form_images` maps a batch of features to a pytree of (batch, depth, line) images. It is applied
     to the mirrored left half and to the right half, and the two are blended where they overlap.
+    Under unfocused waves the two orientations differ far more, so two whole images are averaged.
     """
     line_count = features.shape[-1]
     cell_count = math.ceil(line_count * (1 + OVERLAP_FRACTION) / 2 / CELL[1])
-    half_count = min(cell_count * CELL[1], line_count)
+    half_count = line_count if is_compounded else min(cell_count * CELL[1], line_count)
     halves = [mirror_features(features[None, ..., :half_count]), features[None, ..., -half_count:]]
     position = np.minimum((np.arange(half_count) + 0.5) / (2 * half_count - line_count), 1)
-    weights = (np.sin(np.pi / 2 * position) ** 2).astype(np.float32)
+    weights = np.where(is_compounded, 0.5, np.sin(np.pi / 2 * position) ** 2).astype(np.float32)
 
     def join_halves(images: Array) -> Array:
         padding = (0, 0), (0, 0), (line_count - half_count, 0)
