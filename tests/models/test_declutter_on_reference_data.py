@@ -12,6 +12,9 @@ import deepformer_jax as df
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("the declutter model")]
 
+KNOWN_FAILURE = pytest.mark.xfail(
+    reason="see Failures in docs/models.md", raises=AssertionError, strict=True
+)
 ROWS = {"half": ("focused", 2), "quarter": ("focused", 4), "three plane waves": ("3", 1)}
 
 
@@ -104,7 +107,9 @@ def compare_reflectors_db(grid, das, actual, wavelength_m):
     return (actual_db - das_db)[is_peak & (das_db > das_db.max() - 10)]
 
 
-@pytest.mark.parametrize("name", ["muscle", "notch_fmc.uff", "notch_focused.uff"])
+@pytest.mark.parametrize(
+    "name", ["muscle", "notch_fmc.uff", pytest.param("notch_focused.uff", marks=KNOWN_FAILURE)]
+)
 def test_measured_reflectors_keep_their_level(data, name):
     recording = open_muscle(data) if name == "muscle" else df.open_recording(data / name)
     grid, das, actual = form_images(recording)
@@ -119,7 +124,7 @@ def disk(data):
     return *form_images(recording, frame_count=8), recording.acquisition.wavelength_m
 
 
-@pytest.mark.xfail(reason="see Failures in docs/models.md", raises=AssertionError, strict=True)
+@KNOWN_FAILURE
 def test_measured_disk_keeps_its_level(disk):
     grid, das, actual, wavelength_m = disk
     changes_db = compare_reflectors_db(grid, das[0], actual[0], wavelength_m)

@@ -4,10 +4,10 @@ The module and its weights compute what they did. Around them, four things diffe
 1. The echoes are multiplied by the edge gain of retrospective DAS.
 2. A transmit's arrival time is mirror-symmetric, which changes the features by under 1%, except
    within two wavelengths of the probe.
-3. The module runs on the mirrored left half and on the right half, not on the whole image.
+3. The module also runs on mirrored features.
 4. The power floor is applied.
 
-The images and the module output under format_2 are also those of the model file, not of the run.
+weights_1/declutter holds the shipped weights, and weights_1/declutter_small those of the run.
 """
 
 import shutil
@@ -61,11 +61,20 @@ def compute_edge_gain(depth_m):
 def test_stored_model_reproduces_its_module_output(model):
     features = np.random.RandomState(0).uniform(0.05, 1, (1, 16, FEATURE_COUNT, 8)).astype("f4")
     actual = apply_module(model.architecture.build_module(model.spec), model.variables, features)
-    assert relative_error(actual, np.load(STORED / "format_2/declutter_module_output.npy")) < 1e-4
+    assert relative_error(actual, np.load(STORED / "weights_1/declutter_module_output.npy")) < 1e-4
 
 
-def test_stored_image_is_reproduced_without_the_corrections(model):
+@pytest.mark.parametrize(
+    ("source", "image"),
+    [
+        ("weights_1/declutter.safetensors", "declutter"),
+        ("weights_1/declutter_small.safetensors", "declutter_small"),
+        ("format_2/declutter", "declutter_small"),
+    ],
+)
+def test_stored_image_is_reproduced_without_the_corrections(source, image):
     """This undoes the first change, omits the last two, and tolerates the second."""
+    model = df.load_model(STORED / source)
     frame, acquisition, *_ = Dataset(STORED / "format_2" / DATASET).read_example("test", 0)
     options = Options(model=model, keep_every=2, lines_per_transmit=1)
     pipeline = create_pipeline(acquisition, options)
@@ -78,7 +87,7 @@ def test_stored_image_is_reproduced_without_the_corrections(model):
     module = model.architecture.build_module(model.spec)
     actual = reference * np.abs(apply_module(module, model.variables, features[None])[0])
     rows = pipeline.grid.depth_m > 2 * acquisition.wavelength_m
-    assert relative_error(actual[rows], np.load(STORED / "weights_1/declutter.npy")[rows]) < 0.01
+    assert relative_error(actual[rows], np.load(STORED / f"weights_1/{image}.npy")[rows]) < 0.01
 
 
 def test_stored_run_trains_further(tmp_path):
