@@ -24,7 +24,9 @@ from deepformer_jax.datasets.split import Splits
 from deepformer_jax.datasets.targets import Target, compute_target
 
 FORMAT_VERSION = "1.0.0"
-"""Increment when the layout changes, or when the same recipe produces a different target."""
+"""Increment when the layout changes."""
+TARGET_REVISIONS = {"rdas": 1, "clean": 1}
+"""Increment when the same recipe gives another image, so that no new run reuses an old build."""
 ALWAYS_HASHED = {
     "format_version",
     "recipe.grid",
@@ -55,6 +57,7 @@ class Manifest(Settings):
     """Digest of a target function passed in Python, so that each function has its own build."""
     corrections: dict[str, list[str]] = Field(default_factory=dict)
     """For each recording's digest, what its targets depend on beyond its files and geometry."""
+    target_revision: int = 0
 
     @classmethod
     def from_sources(
@@ -79,6 +82,7 @@ class Manifest(Settings):
             target_digest=_hash_target(target, recordings[min(recordings)], recipe)
             if target
             else "",
+            target_revision=TARGET_REVISIONS.get(recipe.target, 0),
             corrections={
                 key: names
                 for key in sorted(recordings)

@@ -16,9 +16,10 @@ logger = logging.getLogger(__name__)
 
 
 def keep_stored_build(manifest: Manifest, stored_fingerprint: str | None) -> Manifest:
-    """Return `manifest` without `corrections`, if the run's dataset was built without them."""
-    uncorrected = manifest.model_copy(update={"corrections": {}})
-    return uncorrected if uncorrected.fingerprint == stored_fingerprint else manifest
+    """Return `manifest` as an earlier release made it, if the run's dataset was built so."""
+    unrevised = manifest.model_copy(update={"target_revision": 0})
+    candidates = unrevised, unrevised.model_copy(update={"corrections": {}})
+    return next((c for c in candidates if c.fingerprint == stored_fingerprint), manifest)
 
 
 def find_stored_splits(

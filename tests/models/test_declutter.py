@@ -104,7 +104,9 @@ def test_weights_come_from_the_declutter_config():
     assert shipped.get_path("declutter").stat().st_size < 2e6
     script = (Path(__file__).parents[2] / "launch/declutter.sh").read_text()
     expected = df.load_config("declutter", re.findall(r"train\.\w+=\S+", script))
-    assert Config(**shipped.load("declutter")[1]["config"]) == expected
+    stored = Config(**shipped.load("declutter")[1]["config"])
+    assert stored.recipe.resolve() == expected.recipe.resolve()
+    assert stored.model_dump(exclude={"recipe"}) == expected.model_dump(exclude={"recipe"})
 
 
 def expect_failure_through_wall(request, conditions, reason):

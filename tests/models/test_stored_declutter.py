@@ -26,6 +26,7 @@ from deepformer_jax.models.architecture import NetworkInput
 from deepformer_jax.models.declutter.features import FEATURE_COUNT, compute_features
 from deepformer_jax.training.run import Run
 from deepformer_jax.workflows.config import Config
+from deepformer_jax.workflows.dataset_building import create_builder
 from tests.support import relative_error
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -88,6 +89,13 @@ def test_stored_image_is_reproduced_without_the_corrections(source, image):
     actual = reference * np.abs(apply_module(module, model.variables, features[None])[0])
     rows = pipeline.grid.depth_m > 2 * acquisition.wavelength_m
     assert relative_error(actual[rows], np.load(STORED / f"weights_1/{image}.npy")[rows]) < 0.01
+
+
+def test_only_the_stored_run_reuses_its_targets_from_before_the_edge_gain():
+    description = Run(STORED / "format_2/declutter").read_description()
+    config, fingerprint = Config(**description.config), description.dataset_fingerprint
+    assert create_builder(config, fingerprint).manifest.fingerprint == fingerprint
+    assert create_builder(config).manifest.fingerprint != fingerprint
 
 
 def test_stored_run_trains_further(tmp_path):
