@@ -1,6 +1,7 @@
 import json
 import logging
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -31,6 +32,14 @@ def pytest_runtest_setup(item):
     """Without optimisation, XLA compiles twice as fast; DAS runs 3 and MV 14 times slower."""
     is_optimized = "data" in item.fixturenames or item.get_closest_marker("optimized")
     jax.config.update("jax_disable_most_optimizations", not is_optimized)
+
+
+@pytest.fixture(autouse=True)
+def default_sigint_handler():
+    """Restore KeyboardInterrupt, since a shell starts background jobs with SIGINT ignored."""
+    previous_handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous_handler)
 
 
 @pytest.fixture(scope="session")

@@ -124,4 +124,9 @@ def test_gradients_match_finite_differences(name):
         (compute_loss(step * axis)[0] - compute_loss(-step * axis)[0]) / (2 * step)
         for axis in np.eye(2)
     ]
-    np.testing.assert_allclose(compute_loss(np.zeros(2))[1], expected, rtol=0.03)
+    # Linear interpolation makes the derivative jump, so it is averaged over the same interval.
+    offsets = np.linspace(-step, step, 17)
+    actual = [
+        np.mean([compute_loss(offset * axis)[1] @ axis for offset in offsets]) for axis in np.eye(2)
+    ]
+    np.testing.assert_allclose(actual, expected, rtol=0.03)

@@ -1,17 +1,7 @@
-import signal
-
 import pytest
 
 import deepformer_jax as df
 from tests.training.processes import TINY_CONFIG
-
-
-@pytest.fixture(autouse=True)
-def default_sigint_handler():
-    """Restore KeyboardInterrupt, since a shell starts background jobs with SIGINT ignored."""
-    previous_handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, previous_handler)
 
 
 @pytest.fixture(scope="session")

@@ -115,9 +115,8 @@ def test_corruption_of_any_checkpoint_file_is_detected(copied_run, corrupt_bytes
 
 
 def test_resume_skips_corrupt_checkpoint_and_logs_warning(copied_run, uninterrupted_run, log):
-    max(
-        files.list_files(copied_run.checkpoints.directory / "40"), key=lambda p: p.stat().st_size
-    ).unlink()
+    paths = files.list_files(copied_run.checkpoints.directory / "40/variables")
+    max(paths, key=lambda path: path.stat().st_size).unlink()
     assert_final_states_equal(run_training(copied_run.directory), uninterrupted_run)
     assert "checkpoints/40 fails its checksums" in log.text
     assert len(list(copied_run.directory.glob("checkpoints/damaged-40-*/SHA256SUMS"))) == 1
