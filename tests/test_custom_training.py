@@ -15,7 +15,7 @@ from tests.support import create_recording, relative_error
 from tests.training.plugin.small_network import Network
 from tests.training.processes import TINY_CONFIG
 
-pytestmark = pytest.mark.xdist_group("one tiny training")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("one tiny training")]
 
 
 def compute_squared_error(prediction, target):

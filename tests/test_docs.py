@@ -78,6 +78,7 @@ def test_readme_goes_from_a_bare_array_to_figure_doppler_loop_and_export():
 
 @pytest.mark.xdist_group("one disk")
 @pytest.mark.usefixtures("scan_file")
+@pytest.mark.slow
 def test_reconstruction_examples_run():
     Path("recordings").mkdir()
     shutil.copy("scan.uff", "recordings")
@@ -89,6 +90,7 @@ def test_reconstruction_examples_run():
 
 @pytest.mark.xdist_group("one disk")
 @pytest.mark.usefixtures("scan_file")
+@pytest.mark.slow
 def test_deployment_examples_run():
     shutil.copytree(ROOT / "tests/stored/format_1/beamspace", "runs/quick")
     np.save("frame.npy", df.open_recording("scan.uff")[0])
@@ -98,6 +100,7 @@ def test_deployment_examples_run():
 
 
 @pytest.mark.xdist_group("one tiny training")
+@pytest.mark.slow
 def test_library_examples_run():
     config = df.load_config(TINY_CONFIG, ["train.steps=2"])
     Path("quick").write_text(json.dumps(config.model_dump(mode="json")))  # shadows the preset

@@ -27,7 +27,7 @@ from deepformer_jax.training.step import TrainingSetup, create_initial_state
 from tests.support import capture_error, create_recording, relative_error, run_command
 from tests.training.processes import TINY_CONFIG
 
-pytestmark = pytest.mark.xdist_group("one tiny training")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("one tiny training")]
 
 CONFIG = api.load_config(
     TINY_CONFIG,

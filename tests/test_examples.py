@@ -34,6 +34,7 @@ def test_example_is_short_and_uses_public_names_only(path):
     assert not [node.attr for node in attributes if node.attr.startswith("_")]
 
 
+@pytest.mark.slow
 def test_custom_beamformer_suppresses_noise_more_than_das(run_example, capsys, tmp_path):
     run_example("custom_beamformer.py")
     das_db, custom_db = (int(line.split()[4]) for line in capsys.readouterr().out.splitlines())
@@ -42,11 +43,13 @@ def test_custom_beamformer_suppresses_noise_more_than_das(run_example, capsys, t
     assert (tmp_path / "phase_coherence.png").exists()
 
 
+@pytest.mark.slow
 def test_autofocus_finds_the_sound_speed_to_half_a_percent(run_example):
     assert float(run_example("autofocus.py")["speed_m_s"]) == pytest.approx(1475, rel=0.005)
 
 
 @pytest.mark.xdist_group("one tiny training")
+@pytest.mark.slow
 def test_custom_network_is_trained_and_evaluated(run_example, tmp_path):
     train = ("train.steps=20", "train.validate_every=10", "train.crop=[32, 16]")
     data = df.load_config(TINY_CONFIG).data.model_dump_json()

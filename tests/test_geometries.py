@@ -51,6 +51,7 @@ def test_points_land_within_half_a_wavelength(tmp_path, name, write):
     ("method", "name"),
     [("builtin", "phased"), ("declutter", "convex")],
 )
+@pytest.mark.slow
 def test_shipped_model_locates_points_in_a_sector(tmp_path, name, method):
     recording = df.open_recording(write_zea(tmp_path, simulate_scan(name))[0])
     assert_points_land(df.reconstruct(recording, model=method), simulate_scan(name).points_m)

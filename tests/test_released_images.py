@@ -8,6 +8,8 @@ import pytest
 import deepformer_jax as df
 from tests.released_scans import SCANS, create_acquisition
 
+pytestmark = pytest.mark.slow
+
 STORED_IMAGES = Path(__file__).parent / "stored/images_0_1_0.npz"
 CASES = [
     *((scan, "das") for scan in SCANS),

@@ -54,6 +54,7 @@ def test_stored_dataset_opens_and_target_matches_current_mv(format_name):
         ("format_2/beamspace", "format_2"),
     ],
 )
+@pytest.mark.slow
 def test_stored_model_reproduces_stored_image(name, format_name):
     model, recording = df.load_model(STORED / name), open_test_recording(format_name)
     images = df.reconstruct(recording, model=model, keep_every=2, lines_per_transmit=1)
@@ -78,6 +79,7 @@ def trace_train_step(setup, state, *batch):
         ("format_2/declutter", True),
     ],
 )
+@pytest.mark.slow
 def test_stored_run_can_be_extended(tmp_path, monkeypatch, name, is_compiled):
     run, config = copy_stored_run(name, tmp_path)
     initial_history, builds = run.read_history(), set(tmp_path.glob("datasets/*/*"))

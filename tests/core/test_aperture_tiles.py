@@ -16,6 +16,8 @@ from tests.support import (
     relative_error,
 )
 
+pytestmark = pytest.mark.slow
+
 CONVEX_SCAN = dataclasses.replace(STEERED_WAVES, probe=df.Probe(ELEMENT_X_M, radius_m=0.04))
 
 

@@ -57,6 +57,7 @@ def test_good_channels_are_not_masked(name, log):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.slow
 def test_faulty_channels_do_not_affect_mv_unless_masking_is_off(fault, log):
     frame, faulty = create_point_frame((ELEMENT_X_M[22], 10e-3)), [17, 20, 21]
     frame = frame + create_speckle(0.01)

@@ -44,6 +44,7 @@ def compile_loss(name, transform=lambda function: function):
 
 
 @pytest.mark.parametrize("name", BEAMFORMERS)
+@pytest.mark.slow
 def test_gradient_matches_float64_finite_differences(name):
     gradient = np.moveaxis(compile_loss(name, jax.grad)(ECHOES), 0, -1)
     with jax.enable_x64():

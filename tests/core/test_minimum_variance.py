@@ -75,6 +75,7 @@ def test_accelerator_block_size_matches_definition(monkeypatch):
     assert relative_error(actual, beamform_plain(channels, **SETTINGS)) < 1e-4
 
 
+@pytest.mark.slow
 def test_depths_that_share_an_aperture_match_the_definition():
     rng = np.random.default_rng(7)
     values = rng.normal(size=(70, 1, 34, 2)) @ [1, 1j]

@@ -106,6 +106,7 @@ def test_tiled_das_matches_the_definition(kind, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["focused", "plane", "diverging"])
+@pytest.mark.slow
 def test_batched_das_matches_the_definition(kind):
     frames = [create_noise_frame(SCANS[kind], seed) for seed in np.roll(range(20), 13)]
     with mock.patch.object(batched_das, "_merge_tiles", wraps=batched_das._merge_tiles) as merge:

@@ -99,6 +99,7 @@ def test_points_keep_amplitude_and_narrow_away_from_focus():
             assert rdas_width < 0.8 * das_width
 
 
+@pytest.mark.slow
 def test_subaperture_matrix_sums_to_the_image():
     frame = scan_point((0.1e-3, 5e-3))
     geometry = create_plan(SCAN, df.Recipe(f_number=1), grid=GRID).geometry
@@ -117,6 +118,7 @@ def test_rdas_rejects_options_that_it_would_ignore(options):
         df.reconstruct(recording, method="rdas", **options)
 
 
+@pytest.mark.slow
 def test_image_at_the_end_of_the_traces_does_not_depend_on_rounding():
     """A sound speed 10⁻⁶ higher moves echoes by under 10⁻³ samples, but across the last sample."""
     frame = np.random.default_rng(0).normal(size=SCAN.shape).astype(np.float32)
@@ -133,6 +135,7 @@ def test_image_at_the_end_of_the_traces_does_not_depend_on_rounding():
     [create_plane_waves(-10, 0, 10), SCAN, create_unfocused_scan(ELEMENT_X_M, 1, focus_m=0.0)],
     ids=["plane", "focused", "single-element"],
 )
+@pytest.mark.slow
 def test_speckle_at_the_edges_has_the_level_of_the_center(scan):
     options = {"method": "rdas", "grid": SPECKLE_GRID, "mask_faulty_channels": False}
     images = [df.form_image(frame, scan, **options) for frame in create_speckle_frames(scan, 24)]

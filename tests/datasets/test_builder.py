@@ -52,6 +52,8 @@ def create_builder(data_directory, recipe=None, sources=None):
     return ChannelDataBuilder(sources, manifest, data_directory.parent / "built")
 
 
+@pytest.mark.slow
+@pytest.mark.optimized
 def test_examples_contain_samples_targets_and_labels(data_directory):
     dataset = Dataset(create_builder(data_directory).build())
     labels = set()
@@ -86,6 +88,7 @@ def test_fingerprint_depends_on_samples_and_recipe_but_not_path(data_directory):
     assert create_builder(data_directory).data_dir != build_directory
 
 
+@pytest.mark.slow
 def test_interrupted_build_resumes_without_rereading_frames(data_directory, monkeypatch):
     monkeypatch.setattr(builder, "SHARD_FRAMES", 1)
     reads = []
@@ -158,6 +161,7 @@ def test_supra_sample_file_cannot_be_shared_between_recordings(data_directory):
         open_recorded_sources(data_directory)
 
 
+@pytest.mark.slow
 def test_reference_level_covers_recording_with_nearly_blank_first_frame(tmp_path):
     config = create_data_directory(tmp_path, "train/a", "val/b", "test/c")
     path = config.data.path / "test/c/scan_2.npy"

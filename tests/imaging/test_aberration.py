@@ -46,6 +46,7 @@ def measure_peak_db(recording):
     return 20 * np.log10(np.abs(image).max())
 
 
+@pytest.mark.slow
 def test_correction_restores_point_behind_phase_screen_to_1_db(clear):
     """A sinusoidal screen of 1.3 rad scales the peak by J₀(1.3) each way: −8 dB in all."""
     delays_s = 30e-9 * np.cos(2 * np.pi * (np.arange(24) - 11.5) / 8)
@@ -56,6 +57,7 @@ def test_correction_restores_point_behind_phase_screen_to_1_db(clear):
     assert clear_db - corrected_db < 1
 
 
+@pytest.mark.slow
 def test_unaberrated_recording_is_unchanged(clear, log):
     np.testing.assert_array_equal(df.adjust(clear, element_delays_s="auto")[0], clear[0])
     assert "no element delays improve" in log.text

@@ -13,6 +13,8 @@ from deepformer_jax.imaging.options import Options
 from deepformer_jax.imaging.pipeline import create_pipeline
 from tests.support import TINY, create_acquisition, create_recording, relative_error
 
+pytestmark = pytest.mark.slow
+
 TOLERANCE = 5e-4
 """A float32 delay of 500 samples is rounded by 3e-5 samples, or 1e-4 rad, in either path."""
 

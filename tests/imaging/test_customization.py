@@ -37,6 +37,7 @@ def reconstruct_noise(name, **options):
 
 
 @pytest.mark.parametrize("name", SCANS)
+@pytest.mark.slow
 def test_scattered_pixels_match_the_same_pixels_of_the_default_grid(name):
     images, rng = reconstruct_noise(name, lines_per_transmit=1), np.random.default_rng(0)
     index = rng.integers(65, 160, (6, 6)), rng.integers(0, 32, (6, 6))
@@ -114,6 +115,7 @@ def test_cartesian_grid_on_a_diverging_wave_sector_shows_a_point_beside_the_prob
 
 
 @pytest.mark.parametrize("channels", [range(0, 16, 2), range(8), [0, 1, 2, 3, 12, 13, 14, 15]])
+@pytest.mark.slow
 def test_every_selected_channel_of_a_walking_aperture_is_used(channels):
     scan = dataclasses.replace(
         create_acquisition(ELEMENT_X_M[8:25], focus_m=8e-3),
@@ -157,6 +159,7 @@ def test_changed_numpy_parameter_of_a_callable_is_not_hidden_by_jit(convert):
         assert apply_method(convert_to_pytree("method", scale_values, lambda: 1.0)) == gain
 
 
+@pytest.mark.slow
 def test_gradient_reaches_the_closure_of_a_callable():
     def compute_peak(gain):
         return jnp.abs(df.form_image(FRAME, PLANE_WAVE, method=ScaledDas(gain))).max()

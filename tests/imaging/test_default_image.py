@@ -15,6 +15,8 @@ from tests.support import (
     create_recording,
 )
 
+pytestmark = pytest.mark.slow
+
 DEPTH_RANGE_M = (7.5e-3, 9.5e-3)
 
 

@@ -93,6 +93,7 @@ def test_unbatched_method_gives_the_velocity_and_an_intermittent_channel_does_no
 
 
 @pytest.mark.parametrize("kind", ["polynomial", "svd"])
+@pytest.mark.slow
 def test_overlapping_ensembles_in_blocks_on_disk_match_pure_functions(recording, kind, monkeypatch):
     monkeypatch.setattr(ensembles, "BLOCK_VALUES", 3000)
     monkeypatch.setattr("deepformer_jax.imaging.doppler.MAX_BUFFER_BYTES", 1)
@@ -107,6 +108,7 @@ def test_overlapping_ensembles_in_blocks_on_disk_match_pure_functions(recording,
     np.testing.assert_allclose(flow.bmode[2], images.bmode[10], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_memory_is_independent_of_ensemble_size(recording, tmp_path, monkeypatch):
     monkeypatch.setattr(batches, "MAX_BATCH_FRAMES", 16)
     monkeypatch.setattr(ensembles, "BLOCK_VALUES", 2**14)
@@ -191,6 +193,7 @@ def test_overlay_keeps_true_proportions():
     assert np.ptp(rows) == pytest.approx(np.ptp(columns), rel=0.03)
 
 
+@pytest.mark.slow
 def test_documented_vessel_has_its_stated_velocity(tmp_path, monkeypatch):
     """Averaging over the beam and the window lowers the parabola's peak."""
     monkeypatch.chdir(tmp_path)
@@ -199,6 +202,7 @@ def test_documented_vessel_has_its_stated_velocity(tmp_path, monkeypatch):
     assert np.median(flow.velocity_m_s[0][is_on_axis]) == pytest.approx(-0.15, rel=0.1)
 
 
+@pytest.mark.slow
 def test_disk_rotation_matches_pymust(data, tmp_path):
     (path := tmp_path / "PWI_disk.mat").symlink_to(data / path.name)
     path.with_suffix(".yaml").write_text(get_documented_sidecar("PWI_disk.yaml"))

@@ -104,6 +104,7 @@ def test_picture_has_colour_only_with_flow(tmp_path):
 
 
 @pytest.mark.parametrize(("offset", "noise_rms"), [(0, 0), (2048, 0.1)])
+@pytest.mark.slow
 def test_blank_transmit_does_not_bias_the_velocity(offset, noise_rms, log):
     frames = simulate_frames("compounded").copy()
     frames[5, 1] = offset + noise_rms * NOISE[0, 0]

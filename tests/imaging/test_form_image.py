@@ -52,6 +52,7 @@ def form_image(acquisition, method, frame, speed_m_s, positions_m, delays_s):
 
 @pytest.mark.usefixtures("cpu_branch_only")
 @pytest.mark.parametrize(("kind", "modulation_hz"), [("focused", 0.0), ("unfocused", 5e6)])
+@pytest.mark.slow
 def test_derivatives_match_finite_differences(kind, modulation_hz):
     acquisition, rng = create_acquisition(kind, modulation_hz), np.random.default_rng(1)
     frame = create_frame(acquisition)
@@ -83,6 +84,7 @@ def test_derivatives_match_finite_differences(kind, modulation_hz):
 
 
 @pytest.mark.usefixtures("cpu_branch_only")
+@pytest.mark.slow
 def test_float32_gradients_are_finite_on_masked_channels_and_black_pixels():
     """A model's image includes DAS, which gives its reference level."""
     acquisition, method = create_acquisition("plane"), df.load_model("builtin")
@@ -100,6 +102,7 @@ def test_float32_gradients_are_finite_on_masked_channels_and_black_pixels():
     assert gradients[1][0].any()
 
 
+@pytest.mark.slow
 def test_vmap_of_jvp_matches_finite_differences():
     acquisition = create_acquisition("plane")
     frames, speeds_m_s = (

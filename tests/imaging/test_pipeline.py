@@ -49,6 +49,7 @@ def test_stated_value_applies_even_if_it_is_another_methods_default():
     assert df.Reconstructor(RECORDING, method="mv").grid.shape[1] > 32
 
 
+@pytest.mark.slow
 def test_minimum_variance_function_follows_the_recipe():
     recipe = df.Recipe(loading=1)
     expected = reconstruct(method="mv", recipe=recipe).iq

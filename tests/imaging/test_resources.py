@@ -17,6 +17,8 @@ from tests.support import (
     relative_error,
 )
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def compilations():

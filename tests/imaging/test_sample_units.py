@@ -10,6 +10,8 @@ import deepformer_jax as df
 from deepformer_jax.models.architecture import Architecture
 from tests.support import PLANE_WAVE, create_noise_frame, create_recording, relative_error
 
+pytestmark = pytest.mark.slow
+
 FRAME = create_noise_frame(PLANE_WAVE)
 FRAME[:, 9] *= 30  # a noisy channel, which fault detection must find in any units
 

@@ -28,6 +28,8 @@ from tests.formats.sequence_files import (
 )
 from tests.support import ELEMENT_X_M, SPEED_M_S
 
+pytestmark = pytest.mark.slow
+
 CUBIC_S = 0.5e-6 * np.linspace(-1, 1, 32) ** 3
 
 

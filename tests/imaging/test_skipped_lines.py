@@ -13,7 +13,7 @@ from deepformer_jax.simulation.scan import simulate
 from tests.imaging.exports import list_local_paths
 from tests.support import TINY, create_recording, relative_error
 
-pytestmark = pytest.mark.xdist_group("one moving cyst")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("one moving cyst")]
 OPTIONS = {"keep_every": 2, "lines_per_transmit": 1}
 RUN_WITH_JAX_ALONE = """
 import sys, jax, numpy
@@ -45,7 +45,6 @@ def test_axial_motion_is_recovered_from_the_iq(recording, method):
         assert moved_m == pytest.approx(step_m, rel=0.1)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("method", ["mv", "builtin"])
 def test_export_runs_in_a_process_with_jax_alone(recording, tmp_path, method):
     df.export_reconstructor(recording, tmp_path / "a.stablehlo", method=method, **OPTIONS)

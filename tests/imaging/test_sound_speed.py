@@ -11,6 +11,8 @@ from deepformer_jax.simulation.scanner import Scanner
 from tests.sectors import simulate_speckle_sector
 from tests.support import create_recording
 
+pytestmark = pytest.mark.slow
+
 SMALL = Scanner(elements=48, channels=48, transmit_elements=21, depth_m=16e-3, focus_m=10e-3)
 PLANE_WAVE = SMALL.model_copy(update={"wave": "plane-wave"})
 SPECKLE = phantoms.create_cyst_phantom((0.0, 0.0), 0.0, seed=1)

@@ -25,7 +25,7 @@ from deepformer_jax.simulation.scanner import Scanner
 from deepformer_jax.workflows.config import Config
 from tests.support import capture_error, create_recording, relative_error, run_command
 
-pytestmark = pytest.mark.xdist_group("the built-in model")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("the built-in model")]
 
 SCANNER = Scanner(elements=40, channels=32, transmit_elements=19, depth_m=16e-3, focus_m=11e-3)
 HALF = df.Subsampling(keep_every=2)
@@ -148,6 +148,7 @@ def test_unsupported_recording_error_gives_training_command(model, cyst):
         df.Reconstructor(dataclasses.replace(cyst, acquisition=coarse), model=model)
 
 
+@pytest.mark.optimized
 def test_adaptation_supports_a_rejected_recording(tmp_path, capsys):
     write_uff(simulate(SCANNER, CYST_PHANTOM), tmp_path / "scan.uff")
     reconstruct = ("reconstruct", tmp_path / "scan.uff", "--keep-every", 12, "--out")

@@ -20,7 +20,7 @@ from deepformer_jax.simulation.scenes import Lesion, Scene, Wire, create_scene_p
 from deepformer_jax.workflows.config import Config
 from tests.support import capture_error
 
-pytestmark = pytest.mark.xdist_group("the declutter model")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("the declutter model")]
 
 SCANNER = Scanner(
     elements=56,

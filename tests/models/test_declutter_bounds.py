@@ -16,7 +16,7 @@ from tests.speckle_scans import (
 )
 from tests.support import create_noise_frame, relative_error
 
-pytestmark = pytest.mark.xdist_group("the declutter model")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("the declutter model")]
 
 CLOSE_WAVES = create_plane_waves(-1, 0, 1)
 WINDOW_PIXELS = (5.1, 2.3)

@@ -36,6 +36,7 @@ def test_inference_matches_pytorch_and_has_no_dropout(case, expected):
     assert relative_error(actual, expected["inference"]) < 1e-4
 
 
+@pytest.mark.slow
 def test_training_matches_pytorch_in_output_gradients_and_statistics(case, expected, monkeypatch):
     monkeypatch.setattr("deepformer_jax.models.quicknat.network.REMAT_THRESHOLD", 0)
     network, variables, x, cotangent = case
@@ -135,6 +136,7 @@ def test_winograd_is_the_plain_convolution(size):
         )
 
 
+@pytest.mark.slow
 def test_bfloat16_changes_only_the_convolutions_rounding(case, expected):
     network, variables, x, _ = case
     network = network.clone(precision="bfloat16")

@@ -31,6 +31,7 @@ FRAME = create_point_frame((0, 6e-3)).astype(np.float32)
 GRID = df.Grid.from_axes([0.0, 0.3e-3], [5.9e-3, 6e-3, 6.1e-3])
 
 
+@pytest.mark.slow
 def test_focal_zones_of_a_symmetric_scan_give_a_symmetric_image():
     x_m = ELEMENT_X_M[[10, 13, 18, 21]]
     scan = create_acquisition(np.tile(x_m, 2), focus_m=np.repeat([5e-3, 9e-3], 4))
@@ -41,6 +42,7 @@ def test_focal_zones_of_a_symmetric_scan_give_a_symmetric_image():
     assert relative_error(image[:, -1], image[:, 0]) < 0.02
 
 
+@pytest.mark.slow
 def test_declutter_features_do_not_depend_on_the_scale_of_samples():
     plan = create_plan(PLANE_WAVE, df.Recipe(), grid=GRID, mask_faulty_channels=False)
 

@@ -59,6 +59,7 @@ def compute_edge_gain(depth_m):
     return np.sqrt(actual / compute_effective_width(np.array([-3.5])))
 
 
+@pytest.mark.slow
 def test_stored_model_reproduces_its_module_output(model):
     features = np.random.RandomState(0).uniform(0.05, 1, (1, 16, FEATURE_COUNT, 8)).astype("f4")
     actual = apply_module(model.architecture.build_module(model.spec), model.variables, features)
@@ -73,6 +74,7 @@ def test_stored_model_reproduces_its_module_output(model):
         ("format_2/declutter", "declutter_small"),
     ],
 )
+@pytest.mark.slow
 def test_stored_image_is_reproduced_without_the_corrections(source, image):
     """This undoes the first change, omits the last two, and tolerates the second."""
     model = df.load_model(STORED / source)
@@ -98,6 +100,7 @@ def test_only_the_stored_run_reuses_its_targets_from_before_the_edge_gain():
     assert create_builder(config).manifest.fingerprint != fingerprint
 
 
+@pytest.mark.slow
 def test_stored_run_trains_further(tmp_path):
     root = shutil.copytree(STORED / "format_2", tmp_path / "stored")
     config = Run(root / "declutter").read_description().config

@@ -40,6 +40,7 @@ def compute_matrices(screen_delay_s=None):
     return np.concatenate(list(blocks))[: len(acoustics.compute_frequencies_hz(SCANNER))]
 
 
+@pytest.mark.slow
 def test_screen_on_the_probe_delays_each_element_both_ways():
     position_m = acoustics.compute_screen_positions_m(SCANNER)
     delay_s = 40e-9 * np.sin(2 * np.pi * 4 * position_m / (len(position_m) * position_m[1]))
@@ -59,6 +60,7 @@ def test_screen_on_the_probe_delays_each_element_both_ways():
         ({"wave": "diverging", "waves": 3, "focus_m": 2e-3}, (-2.8e-3, 6e-3)),
     ],
 )
+@pytest.mark.slow
 def test_echo_times_match_geometry_beyond_the_array(changes, point_m):
     scanner = SCANNER.model_copy(update=changes)
     lattice = acoustics.create_lattice(scanner)
@@ -93,6 +95,7 @@ def test_reverberation_has_its_stated_level():
     assert 20 * np.log10(middle.std() / receiver.SPECKLE_RMS) == pytest.approx(-6, abs=1)
 
 
+@pytest.mark.slow
 def test_clean_target_matches_retrospective_das_only_without_degradation():
     """At a wrong sound speed it stays where the scanner shows the wire."""
     scene = Scene(wires=(Wire(0.075e-3, 6e-3, 25),))
@@ -116,6 +119,7 @@ def test_clean_target_matches_retrospective_das_only_without_degradation():
 
 
 @pytest.mark.parametrize("changes", [{}, {"wave": "plane-wave"}], ids=["focused", "plane-wave"])
+@pytest.mark.slow
 def test_clean_target_has_the_speckle_level_of_retrospective_das(changes):
     recording = simulate_scene(Scene(), SCANNER.model_copy(update=changes))
     grid = create_default_grid(recording.acquisition)

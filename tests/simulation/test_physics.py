@@ -56,6 +56,7 @@ def speckle():
     return simulate(TINY, create_uniform_speckle)[0]
 
 
+@pytest.mark.slow
 def test_point_targets_are_imaged_at_true_positions():
     positions_m = phantoms.compute_standard_points_m(TINY)
     image = compute_das_envelope(simulate(TINY, phantoms.create_point_phantom(positions_m))[0])
@@ -82,6 +83,7 @@ def test_speckle_is_rayleigh_distributed():
     assert scipy.stats.kstest(independent, scipy.stats.rayleigh(scale=scale).cdf).pvalue > 0.05
 
 
+@pytest.mark.slow
 def test_mv_preserves_edge_and_near_field_levels(speckle):
     """The reference is DAS, since one-sided beams dim the outer lines by 2 dB for any method."""
     mv, das_envelope = (

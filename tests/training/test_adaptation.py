@@ -14,7 +14,7 @@ from deepformer_jax.training import loop
 from deepformer_jax.training.run import Run
 from tests.training.processes import TINY_CONFIG, assert_final_states_equal
 
-pytestmark = pytest.mark.xdist_group("one tiny training")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("one tiny training")]
 
 
 @jax.jit

@@ -59,6 +59,7 @@ def test_panels_share_the_scale_of_reconstruct(recording):
     assert np.abs((full_db - half_db)[is_unclipped] - 6.02).max() < 0.01
 
 
+@pytest.mark.slow
 def test_fwhm_matches_pulse_length_and_a_finely_sampled_profile(recording):
     def sharpen(channels):  # about two lines wide, so it must be beamformed again
         return df.coherence_factor(channels) ** 4 * df.delay_and_sum(channels)
@@ -150,6 +151,7 @@ def test_nan_image_is_refused(recording):
         df.compare(recording, methods=methods)
 
 
+@pytest.mark.slow
 def test_run_keeps_its_own_lines_and_transmits_and_shares_the_pixels():
     stored = Path(__file__).parents[1] / "stored/format_1"
     raw, acquisition, *_ = Dataset(*stored.glob("datasets/*/*/1.0.0")).read_example("test", 0)
