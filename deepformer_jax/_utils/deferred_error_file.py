@@ -23,9 +23,9 @@ class DeferredErrorFile(io.FileIO):
         self._error: OSError | None = None
         self._unwritten_blocks: list[tuple[int, bytes]] = []
 
-    def __exit__(self, error_type: Any, error: Any, traceback: Any, /) -> None:
+    def __exit__(self, exc_type: Any, exc_val: Any, exc_tb: Any) -> None:
         self.close()
-        if error_type is None:
+        if exc_type is None:
             self.raise_deferred_error()
 
     def raise_deferred_error(self) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from deepformer_jax._utils.errors import InputError
-from deepformer_jax.formats.recording import Recording
+from deepformer_jax.acquisition import Recording
 from deepformer_jax.simulation import phantoms
 from deepformer_jax.simulation.anatomy.phantom import Anatomy
 from deepformer_jax.simulation.cohort import Cohort, simulate_sweep

@@ -88,7 +88,8 @@ def _sample_pixels(acquisition: Acquisition, count: int) -> Pixels:
         np.random.default_rng(0),
     )
     x_m = generator.uniform(element_x_m.min(), element_x_m.max(), count)
-    depth_m = generator.uniform(*sorted(acquisition.depth_range_m), count)
+    first_m, last_m = sorted(acquisition.depth_range_m)
+    depth_m = generator.uniform(first_m, last_m, count)
     normal = 1j * np.exp(-1j * probe.compute_normal_rad(x_m))
     return (x_m + 1j * probe.compute_z_m(x_m) + depth_m * normal).astype(np.complex64)
 
