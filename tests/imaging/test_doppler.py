@@ -16,7 +16,7 @@ from deepformer_jax.imaging.doppler import ensembles
 from deepformer_jax.imaging.output.overlay import Overlay
 from tests import support
 from tests.documentation import execute_example
-from tests.formats.test_bare import get_documented_sidecar
+from tests.formats.bare_files import get_documented_sidecar
 from tests.imaging.vessels import PRF_HZ, create_flow_recording
 from tests.support import PLANE_WAVE, capture_error, create_point_frame, relative_error, run_command
 
