@@ -33,11 +33,11 @@ from .imaging.doppler import DopplerImages as DopplerImages
 from .imaging.doppler import DopplerStream as DopplerStream
 from .imaging.doppler import doppler as doppler
 from .imaging.export import export_reconstructor as export_reconstructor
+from .imaging.image import Image as Image
 from .imaging.image_formation import form_image as form_image
 from .imaging.image_formation import to_bmode as to_bmode
 from .imaging.output import save_images as save_images
 from .imaging.output.doppler import save_doppler as save_doppler
-from .imaging.pipeline import Image as Image
 from .imaging.reconstructor import Reconstructor as Reconstructor
 from .imaging.stream import Images as Images
 from .imaging.stream import Stream as Stream

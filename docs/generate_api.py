@@ -46,7 +46,9 @@ def format_entry(name: str, target: Any, heading: str = "##") -> Iterator[str]:
     """Yield the paragraphs for a public name, and for a class's documented public methods."""
     signature = textwrap.fill(format_signature(name, target), 100, subsequent_indent="    ")
     yield from (f"{heading} {name}", f"```text\n{signature}\n```", format_docstring(target))
-    for key in vars(target) if inspect.isclass(target) else ():
+    # `show` is inherited, and is listed once.
+    keys = [*vars(target), *["show"] * (name == "Image")] if inspect.isclass(target) else []
+    for key in keys:
         member = getattr(target, key, None)
         if key[0] != "_" and inspect.isroutine(member) and member.__doc__:
             yield from format_entry(f"{name}.{key}", member, "###")

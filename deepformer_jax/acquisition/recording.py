@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, overload
 
 import numpy as np
 from jaxtyping import Num
@@ -21,9 +21,11 @@ ANGLE_TOLERANCE_DEG = 0.051
 PRF_RANGE_HZ = (1e-3, 1e7)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Recording:
     """A sequence of frames, each (transmit, channel, sample), that are read when indexed.
+
+    A slice is a recording of those frames, and reads none.
 
     Args:
         name: For messages.
@@ -76,8 +78,22 @@ class Recording:
     def __len__(self) -> int:
         return self.n_frames
 
-    def __getitem__(self, index: int) -> Frame:
-        require_type("a frame index", index, int, np.integer)
+    def __repr__(self) -> str:
+        transmit_count, channel_count, sample_count = self.acquisition.shape
+        return (
+            f"<Recording {self.name!r}: {self.n_frames} frames × {transmit_count} "
+            f"{self.acquisition.transmits.kind} transmits × {channel_count} channels × "
+            f"{sample_count} samples, {self.acquisition.center_frequency_hz / 1e6:.4g} MHz>"
+        )
+
+    @overload
+    def __getitem__(self, index: int) -> Frame: ...
+    @overload
+    def __getitem__(self, index: slice) -> Self: ...
+    def __getitem__(self, index: int | slice) -> Frame | Self:
+        require_type("a frame index", index, int, np.integer, slice)
+        if isinstance(index, slice):
+            return self._slice_frames(index)
         index = range(self.n_frames)[index]
         frame = self.read_frame(index)
         if frame.dtype.kind in "fc" and not all(np.isfinite(traces).all() for traces in frame):
@@ -117,6 +133,25 @@ class Recording:
         )
         return dataclasses.replace(
             self, acquisition=acquisition, read_frame=lambda frame: self.read_frame(frame)[index]
+        )
+
+    def _slice_frames(self, selection: slice) -> Self:
+        """The result has no `prf_hz` if it is reversed, or its pauses are not evenly spaced."""
+        indices, burst_size = range(self.n_frames)[selection], self.frames_per_burst
+        is_regular = indices.step > 0
+        if burst_size and indices and indices[0] // burst_size != indices[-1] // burst_size:
+            is_regular &= indices[0] % burst_size < indices.step
+            burst_size, remainder = divmod(burst_size, indices.step)
+            is_regular &= burst_size > 1 and not remainder
+        elif burst_size:  # within one burst, which is still Doppler's default ensemble
+            burst_size = max(len(indices), 2)
+        return dataclasses.replace(
+            self,
+            n_frames=len(indices),
+            read_frame=lambda index: self.read_frame(indices[index]),
+            clean=None if self.clean is None else self.clean[selection],
+            prf_hz=self.prf_hz / indices.step if self.prf_hz and is_regular else None,
+            frames_per_burst=burst_size if is_regular else None,
         )
 
 

@@ -15,11 +15,13 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from deepformer_jax._utils.drawing import ColorScale, draw_array
 from deepformer_jax.acquisition.grid import Grid
 from deepformer_jax.core.display import to_bmode
 from deepformer_jax.evaluation.annotations import draw_outlines, wrap_text
 from deepformer_jax.evaluation.comparison.outlines import Outline
-from deepformer_jax.imaging.output.figure_style import StyledFigure, create_colormap, use_style
+from deepformer_jax.imaging.output.display import create_decibel_scale
+from deepformer_jax.imaging.output.figure_style import StyledFigure, use_style
 from deepformer_jax.imaging.output.scan_conversion import ScanConverter
 
 FORMATS: dict[str, dict[str, Any]] = {
@@ -45,13 +47,6 @@ PANEL_GAP, COLOR_BAR_WIDTH, COLOR_BAR_PITCH, MIN_COLOR_BAR_HEIGHT = 0.2, 0.09, 0
 MIN_TICK_SPACINGS = 0.28, 0.22
 
 
-class ColorScale(NamedTuple):
-    label: str
-    low: float
-    high: float
-    colormap: str = "gray"
-
-
 class Panel(NamedTuple):
     title: str
     values: Float[np.ndarray, "depth line"]
@@ -63,7 +58,7 @@ def create_decibel_panel(
     title: str, envelope: np.ndarray, grid: Grid, reference_level: Any, range_db: float
 ) -> Panel:
     values_db = (np.asarray(to_bmode(envelope, reference_level, range_db)) - 1) * range_db
-    return Panel(title, values_db, grid, ColorScale("Amplitude (dB)", -range_db, 0))
+    return Panel(title, values_db, grid, create_decibel_scale(range_db))
 
 
 def wrap_panels(panels: Sequence[Panel]) -> list[list[Panel]]:
@@ -122,9 +117,7 @@ def plot_panels(
             left = LEFT_MARGIN + len(row) * (cell_width + PANEL_GAP) - PANEL_GAP / 2
             size = COLOR_BAR_WIDTH, cell_height
             bar_axes = add_axes(left + index * COLOR_BAR_PITCH, row_index, size)
-            mappable = ScalarMappable(
-                Normalize(scale.low, scale.high), create_colormap(scale.colormap)
-            )
+            mappable = ScalarMappable(Normalize(scale.low, scale.high), scale.create_colormap())
             ticks = MaxNLocator(6, steps=[1, 2, 5, 10])
             figure.colorbar(mappable, bar_axes, label=scale.label, ticks=ticks)
             bar_axes.tick_params(length=2.5, pad=1.5)
@@ -152,15 +145,8 @@ def _format_axes(
 def _draw_panel(axes: Axes, panel: Panel) -> None:
     values, grid = _decimate_lines(panel.values, panel.grid)
     converter = ScanConverter(grid)
-    axes.imshow(
-        converter(values.astype(np.float32), np.nan),
-        cmap=create_colormap(panel.scale.colormap),
-        vmin=panel.scale.low,
-        vmax=panel.scale.high,
-        extent=converter.extent_mm,
-        interpolation="hanning",
-        interpolation_stage="data",
-    )
+    picture = converter(values.astype(np.float32), np.nan)
+    draw_array(axes, picture, converter.x_m, converter.z_m, panel.scale)
 
 
 def _decimate_lines(values: np.ndarray, grid: Grid) -> tuple[np.ndarray, Grid]:

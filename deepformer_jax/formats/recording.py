@@ -8,7 +8,7 @@ from deepformer_jax import acquisition
 from deepformer_jax._utils.errors import require_type
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Recording(acquisition.Recording):
     __doc__ = acquisition.Recording.__doc__
 

@@ -4,11 +4,12 @@ import dataclasses
 import functools
 import math
 import os
-from typing import Any, NamedTuple
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Complex, Float
+from jaxtyping import Array, ArrayLike
 
 from deepformer_jax._utils.errors import InputError, require_type
 from deepformer_jax.acquisition import Acquisition, AnyFrame
@@ -32,25 +33,12 @@ from deepformer_jax.core.signal.channel_data import (
     prepare_channel_data,
 )
 from deepformer_jax.imaging.executors import execute_eagerly, move_frames_first
+from deepformer_jax.imaging.image import Image
 from deepformer_jax.imaging.options import Options, refuse_options
 from deepformer_jax.imaging.reference_level import Levels, find_levels
 from deepformer_jax.models import SHIPPED_NAMES
 
 MAX_LINES_PER_TRANSMIT = 64
-
-
-class Image(NamedTuple):
-    """One frame's image.
-
-    Attributes:
-        envelope: Linear, in the units of the samples. For `slsc`, the coherence.
-        bmode: From 0 to 1, on one scale for all frames.
-        iq: Complex baseband, from the methods that keep the echo's phase; else None.
-    """
-
-    envelope: Float[ArrayLike, "depth line"]
-    bmode: Float[ArrayLike, "depth line"]
-    iq: Complex[ArrayLike, "depth line"] | None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -96,26 +84,24 @@ class Pipeline:
         self, data: ChannelData, reference: Level = 1.0, executor: Executor = execute_eagerly
     ) -> Array:
         """Return the (depth, line) image. Only a learned method reads `reference`."""
-        if not self.options.interpolate:
-            return self.method.form_image(self.plan, data, reference, executor)
-        own = self.method.form_image(self.plan.keep_own_lines(), data, reference, executor)
-        return _interpolate_skipped_lines(jnp.abs(own) if jnp.iscomplexobj(own) else own, self.plan)
+        return self._form_arrays(data, reference, executor)[0]
 
     def compress(self, image: Any, white: Level) -> Image:
         """Return the `Image` of a beamformed (..., depth, line) array."""
         if self.traits.output == "coherence":
-            return Image(image, jnp.clip(image, 0, 1), None)
+            return Image(image, jnp.clip(image, 0, 1), None, grid=self.grid, dynamic_range_db=None)
         envelope, bmode = _compress(image, self._depth_gain, white, self.dynamic_range_db)
-        has_phase = jnp.iscomplexobj(image) and self.traits.keeps_phase
-        return Image(envelope, bmode, image if has_phase else None)
+        iq = image if jnp.iscomplexobj(image) and self.traits.keeps_phase else None
+        return Image(envelope, bmode, iq, grid=self.grid, dynamic_range_db=self.dynamic_range_db)
 
     def form_image(self, data: ChannelData, levels: Levels, executor: Executor) -> Image:
         """Beamform and compress. A blank recording has no level, and is black at any."""
-        image = self.beamform(data, levels.reference or 1.0, executor)
+        image, arrays = self._form_arrays(data, levels.reference or 1.0, executor)
         if len(shape := image.shape[: image.ndim - len(data.frame_shape)]) != 2:
             raise InputError(f"method returned shape {shape}; expected (depth, line)")
-        image = move_frames_first(image) if data.frame_shape else image
-        return self.compress(image, levels.white or 1.0)
+        if data.frame_shape:
+            image, arrays = jax.tree.map(move_frames_first, (image, arrays))
+        return dataclasses.replace(self.compress(image, levels.white or 1.0), **arrays)
 
     def form_single_frame_image(self, data: ChannelData, executor: Executor) -> Image:
         """`form_image` at the frame's own levels, which DAS reads from the image itself."""
@@ -189,6 +175,15 @@ class Pipeline:
     @functools.cached_property
     def _depth_gain(self) -> np.ndarray:
         return self._compute_depth_gain(self.plan.depth_m)
+
+    def _form_arrays(
+        self, data: ChannelData, reference: Level, executor: Executor
+    ) -> tuple[Array, dict[str, Any]]:
+        if not self.options.interpolate:
+            return self.method.form_arrays(self.plan, data, reference, executor)
+        own = self.method.form_image(self.plan.keep_own_lines(), data, reference, executor)
+        envelope = jnp.abs(own) if jnp.iscomplexobj(own) else own
+        return _interpolate_skipped_lines(envelope, self.plan), {}
 
     def _find_levels(self, image: ArrayLike) -> Levels:
         plan = self._level_plan

@@ -2,9 +2,10 @@
 
 import functools
 import logging
+import operator
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Unpack
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +19,9 @@ from deepformer_jax.core.signal.channel_data import ChannelData
 from deepformer_jax.imaging.batches import choose_batch_size, find_most_common, read_batches
 from deepformer_jax.imaging.executors import CachingExecutor
 from deepformer_jax.imaging.fault_log import FaultLog
+from deepformer_jax.imaging.image import Image
 from deepformer_jax.imaging.options import Keywords, Options, expand_options
-from deepformer_jax.imaging.pipeline import Image, create_pipeline
+from deepformer_jax.imaging.pipeline import create_pipeline
 from deepformer_jax.imaging.reference_level import (
     NON_FINITE_MESSAGE,
     Levels,
@@ -118,14 +120,16 @@ class Reconstructor:
         common = find_most_common(tables[:frame_count])
         table = jnp.asarray(tables[common] if channel_table is None else channel_table)
         batch = replace(batch, channel_table=table, element_faults=batch.element_faults[common])
-        stacked: Any = self.pipeline.form_image(batch, self.levels, self._executor)
-        envelope, bmode, iq = self._fetch_result(stacked, batch)
-        images = map(Image, envelope, bmode, [None] * frame_count if iq is None else iq)
-        del batch, stacked
-        for frame, frame_table, image in zip(frames, tables[:frame_count], images, strict=False):
+        images = self._fetch_result(
+            self.pipeline.form_image(batch, self.levels, self._executor), batch
+        )
+        del batch
+        for index, (frame, frame_table) in enumerate(
+            zip(frames[:frame_count], tables, strict=False)
+        ):
             # A frame with other faulty channels has other taps.
             is_valid = channel_table is not None or np.array_equal(frame_table, tables[common])
-            yield image if is_valid else self(frame)
+            yield jax.tree.map(operator.itemgetter(index), images) if is_valid else self(frame)
 
     def _prepare_frame(self, frame: AnyFrame, channel_table: Array | None) -> ChannelData:
         data = self.pipeline.prepare_frame(frame)

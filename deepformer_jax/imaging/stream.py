@@ -1,7 +1,7 @@
 """From a whole recording to its images: as a stream, or all at once."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Unpack
 
@@ -12,8 +12,9 @@ from deepformer_jax._utils.errors import require_type
 from deepformer_jax._utils.progress import Progress, ignore_progress
 from deepformer_jax.acquisition import Acquisition, Recording
 from deepformer_jax.acquisition.grid import Grid, PixelGrid
+from deepformer_jax.core.recipe import DYNAMIC_RANGE_DB
+from deepformer_jax.imaging.image import Image, ImageStack
 from deepformer_jax.imaging.options import Keywords, expand_options
-from deepformer_jax.imaging.pipeline import Image
 from deepformer_jax.imaging.reconstructor import Reconstructor
 
 
@@ -52,15 +53,16 @@ class Stream:
             self._progress("Reconstructing", done_count, len(self), "")
 
 
-@dataclass(frozen=True, eq=False)
-class Images:
-    """Every frame's `Image`, in memory.
+@dataclass(frozen=True, eq=False, repr=False)
+class Images(ImageStack[Image]):
+    """Every frame's `Image`, in memory. An index gives one, and a slice gives `Images`.
 
     Attributes:
-        envelope, bmode, iq: As in `Image`, with frames on a new first axis.
+        envelope, bmode, iq, level_change_db: As in `Image`, with frames on a new first axis.
         grid: The pixels, whose positions are also `x_m` and `z_m`.
         acquisition: The recording's.
         sources: The recording's files, which saving never replaces.
+        dynamic_range_db: As in `Image`.
     """
 
     envelope: Float[np.ndarray, "frame depth line"]
@@ -69,22 +71,11 @@ class Images:
     grid: Grid | PixelGrid
     acquisition: Acquisition
     sources: tuple[Path, ...]
+    _: KW_ONLY
+    level_change_db: Float[np.ndarray, "frame depth line"] | None = None
+    dynamic_range_db: float | None = DYNAMIC_RANGE_DB
 
-    @property
-    def x_m(self) -> Float[np.ndarray, "depth line"]:
-        return self.grid.x_m
-
-    @property
-    def z_m(self) -> Float[np.ndarray, "depth line"]:
-        return self.grid.z_m
-
-    def __len__(self) -> int:
-        return len(self.envelope)
-
-    def __iter__(self) -> Iterator[Image]:
-        return map(
-            Image, self.envelope, self.bmode, [None] * len(self) if self.iq is None else self.iq
-        )
+    item_type = Image
 
 
 @expand_options()
@@ -99,13 +90,4 @@ def reconstruct(
         method, model, recipe, grid, apodization, keep_every, interpolate, lines_per_transmit,
         depth_range_m, depth_gain_db_cm, dynamic_range_db, mask_faulty_channels: As `Reconstructor`.
     """
-    stream = Stream(recording, progress=progress, **options)
-    envelope, bmode, iq = zip(*stream, strict=True)
-    return Images(
-        np.stack(envelope),
-        np.stack(bmode),
-        None if iq[0] is None else np.stack(iq),
-        stream.grid,
-        stream.acquisition,
-        stream.sources,
-    )
+    return Images._collect(Stream(recording, progress=progress, **options))

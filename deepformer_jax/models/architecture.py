@@ -122,6 +122,12 @@ class Architecture:
         bmode = predict_bmode(self, spec, variables, whole)
         return to_envelope(bmode, frame.reference, spec.recipe.dynamic_range_db)
 
+    def form_arrays(
+        self, spec: ModelSpec, variables: Variables, frame: NetworkInput
+    ) -> tuple[Array, dict[str, Array]]:
+        """Return the image of `frame`, and any further fields of `Image`, by name."""
+        return self.form_image(spec, variables, frame), {}
+
     def find_mismatches(self, spec: ModelSpec, plan: Plan) -> list[str]:
         """Return how `plan` differs from what a network trained for `spec` supports."""
         mismatches = coverage.compare_with_nearest(coverage.summarize_scan(plan), spec.geometries)

@@ -61,6 +61,12 @@ class Model(Method):
         frame = NetworkInput(plan, data, reference, executor)
         return self.architecture.form_image(self.spec, self.variables, frame)
 
+    def form_arrays(
+        self, plan: Plan, data: ChannelData, reference: Level, executor: Executor
+    ) -> tuple[Array, dict[str, Array]]:
+        frame = NetworkInput(plan, data, reference, executor)
+        return self.architecture.form_arrays(self.spec, self.variables, frame)
+
     def predict_bmode(self, features: Features, line_count: int) -> Float[Array, "depth line"]:
         """Return the unclipped B-mode of a frame's `features`, which span `line_count` lines."""
         whole = features.crop(slice(None), range(line_count))

@@ -17,8 +17,9 @@ from deepformer_jax.evaluation.comparison.compared_method import ComparedMethod
 from deepformer_jax.evaluation.comparison.region_metrics import RegionSampler
 from deepformer_jax.evaluation.comparison.regions import load_regions
 from deepformer_jax.evaluation.comparison.result import ComparedImage, Comparison
-from deepformer_jax.evaluation.panels import ColorScale, Panel, create_decibel_panel
+from deepformer_jax.evaluation.panels import Panel, create_decibel_panel
 from deepformer_jax.imaging.options import Keywords, Options, expand_options, refuse_options
+from deepformer_jax.imaging.output.display import COHERENCE_SCALE
 from deepformer_jax.imaging.pipeline import resolve_method
 
 OMITTED_OPTIONS = ("method", "model", "grid")
@@ -31,7 +32,6 @@ METHOD_TITLES = {
     "cf": "CF-weighted DAS",
     "slsc": "SLSC",
 }
-COHERENCE_SCALE = ColorScale("Coherence", 0, 1)
 
 
 @expand_options(*OMITTED_OPTIONS)

@@ -12,7 +12,6 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 import deepformer_jax as df
 from deepformer_jax.evaluation import figures, panels
 from deepformer_jax.evaluation.methods import TrainedRun
-from deepformer_jax.imaging.output import figure_style
 from deepformer_jax.imaging.output.overlay import Overlay
 
 USER_SETTINGS = {
@@ -58,7 +57,8 @@ def render_training_curves():
 
 
 def render_doppler_overlay():
-    return [Overlay((-10, 10, 10, 0), "velocity", (-1, 1)).draw(RAMP, RAMP, RAMP > 0.5).tobytes()]
+    scale = panels.ColorScale("Velocity", -1, 1, ("blue", "red"))
+    return [Overlay((-10, 10, 10, 0), scale).draw(RAMP, RAMP, RAMP > 0.5).tobytes()]
 
 
 @pytest.mark.parametrize("render", [render_panels, render_training_curves, render_doppler_overlay])
@@ -74,11 +74,11 @@ def test_figure_ignores_and_preserves_user_settings(render, tmp_path, monkeypatc
 def test_colormap_ignores_lookup_table_size_in_matplotlibrc(tmp_path):
     (tmp_path / "matplotlibrc").write_text("image.lut: 4")
     program = (
-        "import runpy, sys; create = runpy.run_path(sys.argv[1])['create_colormap']\n"
-        "print(*create('gray')(range(256))[:, 0])"
+        "from deepformer_jax._utils.drawing import ColorScale\n"
+        "print(*ColorScale('', 0, 1).create_colormap()(range(256))[:, 0])"
     )
     output = subprocess.check_output(
-        [sys.executable, "-c", program, figure_style.__file__],
+        [sys.executable, "-c", program],
         env=os.environ | {"MATPLOTLIBRC": str(tmp_path)},
     )
     assert list(map(float, output.split())) == pytest.approx(np.linspace(0, 1, 256))

@@ -10,9 +10,11 @@ import pytest
 import scipy.io
 
 import deepformer_jax as df
+from deepformer_jax._utils.drawing import ColorScale
 from deepformer_jax.core.beamformers.classical import DelayAndSum
 from deepformer_jax.formats.uff.writer import write_uff
 from deepformer_jax.imaging.doppler import ensembles
+from deepformer_jax.imaging.output.flow_colors import POWER_COLORS
 from deepformer_jax.imaging.output.overlay import Overlay
 from tests import support
 from tests.documentation import execute_example
@@ -173,7 +175,7 @@ def test_command_writes_arrays_and_replaces_only_output(recording, tmp_path, cap
 @pytest.mark.parametrize("suffix", [".png", ".gif", ".mp4"])
 def test_loop_shows_approach_in_red_and_retreat_in_blue(recording, tmp_path, suffix):
     flow = estimate_flow(recording)
-    arrays = {key: np.repeat(getattr(flow, key), 2, 0) for key in df.DopplerImage._fields}
+    arrays = {key: np.repeat(getattr(flow, key), 2, 0) for key in flow.get_arrays()}
     arrays["velocity_m_s"][1] *= -1
     path = tmp_path / f"a{suffix}"
     df.save_doppler(dataclasses.replace(flow, **arrays), path, max_velocity_m_s=0.15)
@@ -187,7 +189,7 @@ def test_loop_shows_approach_in_red_and_retreat_in_blue(recording, tmp_path, suf
 def test_overlay_keeps_true_proportions():
     x_m, z_m = np.arange(100) * 1e-4, np.arange(50) * 1e-4
     is_inside = np.hypot(x_m - 5e-3, z_m[:, None] - 2.5e-3) < 2e-3
-    overlay = Overlay((0, 10, 5, 0), "power", (-1, 0))
+    overlay = Overlay((0, 10, 5, 0), ColorScale("Power", -1, 0, POWER_COLORS))
     picture = overlay.draw(0.0 * is_inside, is_inside - 2.0, is_inside)
     rows, columns = np.nonzero((picture[:, :700] == [0x50, 0, 0]).all(axis=-1))
     assert np.ptp(rows) == pytest.approx(np.ptp(columns), rel=0.03)

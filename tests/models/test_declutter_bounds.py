@@ -16,12 +16,12 @@ from tests.speckle_scans import (
     create_plane_waves,
     create_speckle_frames,
 )
-from tests.support import create_noise_frame, relative_error
+from tests.support import create_noise_frame, create_recording, relative_error
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("the declutter model")]
 
 CLOSE_WAVES = create_plane_waves(-1, 0, 1)
-WINDOW_PIXELS = (5.1, 2.3)
+WINDOW_PIXELS = (5.082, 2.31)
 """1.5 wavelengths, on `SPECKLE_GRID`."""
 
 
@@ -43,7 +43,9 @@ def form_images(frames, acquisition=CLOSE_WAVES, strength=1.0, is_black=False):
 
 def compute_local_change_db(actual, expected):
     actual, expected = (
-        ndimage.gaussian_filter(np.abs(images) ** 2, (0, *WINDOW_PIXELS), mode="constant")
+        ndimage.gaussian_filter(
+            np.abs(images) ** 2, (0, *WINDOW_PIXELS), mode="constant", truncate=6
+        )
         for images in (actual, expected)
     )
     return 10 * np.log10(actual / expected + 1e-12)
@@ -108,6 +110,23 @@ def test_strength_blends_levels_from_retrospective_das():
     )
     assert relative_error(none[0], np.abs(plain)) < 1e-3
     assert np.quantile(np.abs(half / np.sqrt(none * full) - 1), 0.25) < 1e-3
+
+
+def test_level_change_is_the_local_power_over_retrospective_das(speckle, tmp_path):
+    """Speckle, noise and a blank frame, which the model keeps, lowers and cannot change."""
+    noise = speckle.std() * create_noise_frame(CLOSE_WAVES)
+    recording = create_recording(CLOSE_WAVES, [speckle[0], noise, 0 * noise])
+    options = {"grid": SPECKLE_GRID, "mask_faulty_channels": False}
+    images = df.reconstruct(recording, model="declutter", **options)
+    expected = compute_local_change_db(
+        images.envelope[:2], df.reconstruct(recording[:2], method="rdas", **options).envelope
+    )
+    assert expected[1].mean() < expected[0].mean() - 3
+    np.testing.assert_allclose(images.level_change_db[:2], expected, atol=0.2)
+    assert not images[2].level_change_db.any()
+    df.save_images(images, tmp_path / "a.npz")
+    stored = np.load(tmp_path / "a.npz")["level_change_db"]
+    np.testing.assert_array_equal(stored, images.level_change_db)
 
 
 def test_image_follows_the_gain_and_sign_of_the_samples(speckle):

@@ -46,6 +46,12 @@ class Method(abc.ABC):
     ) -> Array:
         """Return the (depth, line) image of `data` at unit gain. `reference` is shown as white."""
 
+    def form_arrays(
+        self, plan: Plan, data: ChannelData, reference: Level, executor: Executor
+    ) -> tuple[Array, dict[str, Array]]:
+        """Return the image, and any further fields of `Image` by name, each of its shape."""
+        return self.form_image(plan, data, reference, executor), {}
+
     def complete_traits(self, plan: Plan) -> Traits:
         """Return `traits`, with none left open."""
         return self.traits

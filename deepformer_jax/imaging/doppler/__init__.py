@@ -3,9 +3,9 @@
 import logging
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Unpack
 
 import jax
 import numpy as np
@@ -15,7 +15,9 @@ from deepformer_jax._utils.errors import InputError, add_error_context, require_
 from deepformer_jax._utils.progress import Progress, ignore_progress
 from deepformer_jax.acquisition import Acquisition, Recording
 from deepformer_jax.acquisition.grid import Grid, PixelGrid
+from deepformer_jax.core.delays.geometry import STATIC
 from deepformer_jax.core.doppler import compute_nyquist_velocity_m_s, convert_autocorrelation
+from deepformer_jax.core.recipe import DYNAMIC_RANGE_DB
 from deepformer_jax.imaging.doppler import ensembles
 from deepformer_jax.imaging.doppler.detection import detect_flow
 from deepformer_jax.imaging.doppler.dropouts import DropoutDetector
@@ -24,6 +26,7 @@ from deepformer_jax.imaging.doppler.input_frames import (
     find_common_channel_table,
     find_echo_frequency_hz,
 )
+from deepformer_jax.imaging.image import ImageStack, SingleImage
 from deepformer_jax.imaging.options import Keywords
 from deepformer_jax.imaging.reconstructor import Reconstructor
 
@@ -35,8 +38,10 @@ FRAMES_PER_BLANK = 12
 logger = logging.getLogger(__name__)
 
 
-class DopplerImage(NamedTuple):
-    """One ensemble's flow image.
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class DopplerImage(SingleImage):
+    """One ensemble's flow image. It unpacks as its four arrays.
 
     Attributes:
         velocity_m_s: Along the beam, positive toward the probe. It is not masked.
@@ -45,12 +50,18 @@ class DopplerImage(NamedTuple):
         coherence: Up to 1 for steady flow, and 0 where the signal is not significantly unlike
             noise.
         bmode: Of the ensemble's middle frame, from 0 to 1.
+        grid, dynamic_range_db: As in `Image`.
+        nyquist_velocity_m_s: Faster flow aliases.
     """
 
     velocity_m_s: Float[np.ndarray, "depth line"]
     power: Float[np.ndarray, "depth line"]
     coherence: Float[np.ndarray, "depth line"]
     bmode: Float[np.ndarray, "depth line"]
+    _: KW_ONLY
+    grid: Grid | PixelGrid | None = field(default=None, metadata=STATIC)
+    dynamic_range_db: float = field(default=DYNAMIC_RANGE_DB, metadata=STATIC)
+    nyquist_velocity_m_s: float | None = field(default=None, metadata=STATIC)
 
 
 class DopplerStream:
@@ -162,8 +173,14 @@ class DopplerStream:
         white, options = self._reconstructor.levels.white or 1.0, self._options
         middle = self._pipeline.compress(buffer.read_frame(self.ensemble_size // 2), white)
         bmode = np.asarray(middle.bmode)
+        blank = DopplerImage(
+            *(0 * bmode, np.zeros(bmode.shape), 0 * bmode, bmode),
+            grid=self.grid,
+            dynamic_range_db=self._pipeline.dynamic_range_db,
+            nyquist_velocity_m_s=self.nyquist_velocity_m_s,
+        )
         if not frame_mask.any():
-            return DopplerImage(0 * bmode, np.zeros(bmode.shape), 0 * bmode, bmode)
+            return blank
         ensemble = buffer.filter_clutter(options.clutter_filter, self._clutter_order, frame_mask)
         wavelength_pixels = _convert_to_pixels(self.acquisition.wavelength_m, self.grid)
         half_window = tuple((options.averaging_wavelengths * wavelength_pixels).tolist())
@@ -174,12 +191,12 @@ class DopplerStream:
         )
         is_flow = detect_flow(ensemble, wavelength_pixels, options.averaging_wavelengths)
         power = power.astype(float) * ensemble.scale**2
-        return DopplerImage(velocity_m_s, power, coherence * is_flow, bmode)
+        return replace(blank, velocity_m_s=velocity_m_s, power=power, coherence=coherence * is_flow)
 
 
-@dataclass(frozen=True, eq=False)
-class DopplerImages:
-    """Every ensemble's `DopplerImage`, in memory.
+@dataclass(frozen=True, eq=False, repr=False)
+class DopplerImages(ImageStack[DopplerImage]):
+    """Every ensemble's `DopplerImage`, in memory. It is indexed and sliced like `Images`.
 
     Attributes:
         velocity_m_s, power, coherence, bmode: As in `DopplerImage`, stacked on a new first axis.
@@ -188,6 +205,7 @@ class DopplerImages:
         grid: The pixels, whose positions are also `x_m` and `z_m`.
         acquisition: The recording's.
         sources: The recording's files, which saving never replaces.
+        dynamic_range_db: Of `bmode`.
     """
 
     velocity_m_s: Float[np.ndarray, "ensemble depth line"]
@@ -199,20 +217,10 @@ class DopplerImages:
     grid: Grid | PixelGrid
     acquisition: Acquisition
     sources: tuple[Path, ...]
+    _: KW_ONLY
+    dynamic_range_db: float = DYNAMIC_RANGE_DB
 
-    @property
-    def x_m(self) -> Float[np.ndarray, "depth line"]:
-        return self.grid.x_m
-
-    @property
-    def z_m(self) -> Float[np.ndarray, "depth line"]:
-        return self.grid.z_m
-
-    def __len__(self) -> int:
-        return len(self.power)
-
-    def __iter__(self) -> Iterator[DopplerImage]:
-        return map(DopplerImage, self.velocity_m_s, self.power, self.coherence, self.bmode)
+    item_type = DopplerImage
 
 
 def doppler(recording: Recording, **options: Any) -> DopplerImages:
@@ -223,19 +231,7 @@ def doppler(recording: Recording, **options: Any) -> DopplerImages:
         options: As `DopplerStream`, such as `prf_hz`, `ensemble_size`, `clutter_filter` and
             `method`.
     """
-    stream = DopplerStream(recording, **options)
-    velocity_m_s, power, coherence, bmode = map(np.stack, zip(*stream, strict=True))
-    rates = stream.prf_hz, stream.nyquist_velocity_m_s
-    return DopplerImages(
-        velocity_m_s,
-        power,
-        coherence,
-        bmode,
-        *rates,
-        stream.grid,
-        stream.acquisition,
-        stream.sources,
-    )
+    return DopplerImages._collect(DopplerStream(recording, **options))
 
 
 def _convert_to_pixels(distance_m: float, grid: Grid | PixelGrid) -> np.ndarray:

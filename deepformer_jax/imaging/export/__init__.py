@@ -16,6 +16,7 @@ from deepformer_jax.imaging.reconstructor import Reconstructor
 
 PLATFORMS = ("cpu", "cuda")
 STABLEHLO_SUFFIXES, VMFB_SUFFIX = (".stablehlo", ".hlo"), ".vmfb"
+OUTPUTS = ("bmode", "envelope", "iq")
 TRACEBACK_OPTION = "jax_traceback_in_locations_limit"
 
 
@@ -57,8 +58,8 @@ def export_reconstructor(
     _ = reconstructor.pipeline.traits  # measuring them needs concrete arrays, so before tracing
 
     def form_arrays(frame: jax.Array) -> dict[str, Any]:
-        arrays = reconstructor.form_traced_image(frame, levels)._asdict()
-        return {name: array for name, array in arrays.items() if array is not None}
+        image = reconstructor.form_traced_image(frame, levels)
+        return {name: array for name, array in image.get_arrays().items() if name in OUTPUTS}
 
     with add_error_context(path), files.write_atomically(path) as temporary_path:
         if path.suffix.lower() == VMFB_SUFFIX:

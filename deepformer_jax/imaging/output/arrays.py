@@ -62,9 +62,8 @@ def write_npy_files(
         for name, value in constants.items():
             _append_values(Path(temporary_path, f"{name}.npy"), np.asarray(value, float))
         for image in images:
-            for name, values in image._asdict().items():
-                if values is not None:
-                    _append_values(Path(temporary_path, f"{name}.npy"), values, len(images))
+            for name, values in image.get_arrays().items():
+                _append_values(Path(temporary_path, f"{name}.npy"), values, len(images))
         yield sorted(Path(temporary_path).iterdir())
 
 

@@ -6,7 +6,6 @@ from collections.abc import Generator, Mapping
 from typing import Any
 
 import matplotlib.style
-from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
 
 BASE_STYLE = {
@@ -43,8 +42,3 @@ class StyledFigure(Figure):
     def savefig(self, *args: Any, **kwargs: Any) -> None:
         with use_style(self._style):
             super().savefig(*args, **kwargs)
-
-
-def create_colormap(name: str) -> Colormap:
-    """Return 256 levels. A registered colormap has the user's `image.lut`, read at import."""
-    return matplotlib.colormaps[name].resampled(256)

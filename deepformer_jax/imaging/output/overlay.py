@@ -4,18 +4,11 @@ import numpy as np
 from jaxtyping import Bool, Float, UInt8
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import LinearSegmentedColormap, Normalize
+from matplotlib.colors import Normalize
 
+from deepformer_jax._utils.drawing import ColorScale
 from deepformer_jax.imaging.output.figure_style import StyledFigure, use_style
 
-SCALES = {
-    "velocity": (
-        "Velocity toward the probe (m/s)",
-        ["#60f0ff", "#1060ff", "#101080", "#000000", "#801010", "#f03010", "#fff040"],
-    ),
-    "power": ("Doppler power (dB)", ["#500000", "#d02000", "#ff9000", "#ffff90"]),
-}
-"""Each quantity's label and colours. By convention, flow toward the probe is red."""
 LONG_SIDE_INCHES, MIN_HEIGHT_INCHES, DOTS_PER_INCH = 5.0, 2.5, 128
 LEFT_INCHES, RIGHT_INCHES, BOTTOM_INCHES, TOP_INCHES = 0.7, 1.25, 0.55, 0.2
 
@@ -24,15 +17,8 @@ class Overlay:
     """One figure, which is drawn again for each picture."""
 
     @use_style()
-    def __init__(
-        self,
-        extent_mm: tuple[float, float, float, float],
-        quantity: str,
-        limits: tuple[float, float],
-    ) -> None:
-        label, colors = SCALES[quantity]
-        colormap = LinearSegmentedColormap.from_list(quantity, colors)
-        self._scale = ScalarMappable(Normalize(*limits), colormap)
+    def __init__(self, extent_mm: tuple[float, float, float, float], scale: ColorScale) -> None:
+        self._scale = ScalarMappable(Normalize(scale.low, scale.high), scale.create_colormap())
         spans_mm = np.ptp(np.reshape(extent_mm, (2, 2)), axis=1)
         width, height = LONG_SIDE_INCHES * spans_mm / spans_mm.max()
         height = max(height, MIN_HEIGHT_INCHES)
@@ -45,7 +31,7 @@ class Overlay:
         )
         self._image = axes.imshow(np.zeros((1, 1, 3)), extent=extent_mm, interpolation="bilinear")
         axes.set(xlabel="x (mm)", ylabel="z (mm)")
-        figure.colorbar(self._scale, bar_axes, label=label)
+        figure.colorbar(self._scale, bar_axes, label=scale.label)
 
     def draw(
         self,

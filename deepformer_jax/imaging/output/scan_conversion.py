@@ -1,10 +1,13 @@
 """From lines and depths to a picture with square pixels."""
 
+from typing import TypeGuard
+
 import jax
 import numpy as np
 from jax.scipy.ndimage import map_coordinates
 from jaxtyping import Array, Float
 
+from deepformer_jax._utils.drawing import compute_extent_mm
 from deepformer_jax._utils.errors import InputError
 from deepformer_jax.acquisition.grid import Grid, PixelGrid
 from deepformer_jax.acquisition.rays import locate_points
@@ -13,11 +16,15 @@ from deepformer_jax.core.compilation import jit_with_cache
 MAX_SIDE_PIXELS = 4096
 
 
+def can_convert(grid: object) -> TypeGuard[Grid]:
+    return isinstance(grid, Grid) and min(grid.shape) > 1 and np.diff(grid.position_m).min() > 0
+
+
 class ScanConverter:
     """Interpolates linearly, with pixels as fine as the grid's finer step."""
 
     def __init__(self, grid: Grid | PixelGrid) -> None:
-        if not isinstance(grid, Grid) or min(grid.shape) < 2 or np.diff(grid.position_m).min() <= 0:
+        if not can_convert(grid):
             raise InputError(
                 "a picture needs two or more straight lines, left to right; save arrays instead"
             )
@@ -40,11 +47,7 @@ class ScanConverter:
     @property
     def extent_mm(self) -> tuple[float, float, float, float]:
         """The picture's left, right, bottom and top edges, for matplotlib's `imshow`."""
-        (left, right), (top, bottom) = (
-            1e3 * (axis_m[[0, -1]] + (axis_m[1] - axis_m[0]) * np.array([-0.5, 0.5]))
-            for axis_m in (self.x_m, self.z_m)
-        )
-        return left, right, bottom, top
+        return compute_extent_mm(self.x_m, self.z_m)
 
     def __call__(
         self, image: Float[np.ndarray, "depth line"], outside: float = 0.0

@@ -23,6 +23,7 @@ from deepformer_jax.models.declutter.features import (
     Features,
     compute_features,
 )
+from deepformer_jax.models.declutter.local_window import LocalWindow
 from deepformer_jax.models.declutter.mirroring import apply_symmetrically
 from deepformer_jax.models.declutter.network import DeclutterNetwork
 from deepformer_jax.models.declutter.power_floor import PowerFloor
@@ -35,6 +36,8 @@ CHECKED_INVARIANTS = (
     "the gap between transmits in beam widths",
 )
 """The features describe the rest of the geometry, whatever the transmits are."""
+CHANGE_WINDOW_RADIUS = 4.0
+"""In standard deviations. A shorter window would overstate the change beside bright tissue."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,13 +78,26 @@ class DeclutterArchitecture(Architecture):
     def form_image(
         self, spec: ModelSpec, variables: Variables, frame: NetworkInput
     ) -> Complex[Array, "depth line"]:
+        return self.form_arrays(spec, variables, frame)[0]
+
+    def form_arrays(
+        self, spec: ModelSpec, variables: Variables, frame: NetworkInput
+    ) -> tuple[Array, dict[str, Array]]:
         # The image does not depend on the reference, whose derivative overflows if it is tiny.
         frame = frame._replace(reference=jax.lax.stop_gradient(frame.reference))
         module, features = self.build_module(spec), compute_features(frame)
         floor = PowerFloor.from_plan(frame.plan)
+        window = LocalWindow.from_plan(frame.plan, CHANGE_WINDOW_RADIUS)
         is_compounded = frame.plan.geometry.is_compounded
         return _apply_network(
-            module, variables, features, floor, self.strength, frame.reference, is_compounded
+            module,
+            variables,
+            features,
+            floor,
+            window,
+            self.strength,
+            frame.reference,
+            is_compounded,
         )
 
     def find_mismatches(self, spec: ModelSpec, plan: Plan) -> list[str]:
@@ -101,10 +117,11 @@ def _apply_network(
     variables: Variables,
     features: Array,
     floor: PowerFloor,
+    window: LocalWindow,
     strength: Any,
     reference: Any,
     is_compounded: bool,
-) -> Array:
+) -> tuple[Array, dict[str, Array]]:
     """Blend the two images' levels in decibels, and their phases linearly. Then apply `floor`."""
     full, plain = apply_symmetrically(
         lambda half: module.apply(variables, half, method="form_image"), features, is_compounded
@@ -113,4 +130,5 @@ def _apply_network(
     log_full, log_plain = (jnp.log(compute_power(image) + 1e-18) for image in (full, plain))
     amplitude = jnp.exp((log_plain + strength * (log_full - log_plain)) / 2)
     blend *= rsqrt_or_zero(compute_power(blend)) * amplitude
-    return floor.apply(blend, plain, features) * reference
+    image = floor.apply(blend, plain, features)
+    return image * reference, {"level_change_db": window.compute_change_db(image, plain)}

@@ -5,22 +5,19 @@ although the speckle beneath them is real. The products of different transmits' 
 instead: uncorrelated interference does not change their mean.
 """
 
-import math
 from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Complex, Float
 
 from deepformer_jax.core.delays.focusing import count_neighbours
-from deepformer_jax.core.delays.geometry import STATIC, AnyArray
+from deepformer_jax.core.delays.geometry import STATIC
 from deepformer_jax.core.delays.plan import Plan
-from deepformer_jax.core.primitives import compute_power, materialize, scale_complex
+from deepformer_jax.core.primitives import compute_power, scale_complex
 from deepformer_jax.models.declutter.features import FRACTION_SCALE, WHITE, split_planes
+from deepformer_jax.models.declutter.local_window import TINY_POWER, LocalWindow
 
-WINDOW_WAVELENGTHS = 1.5
-"""The standard deviation of the Gaussian window over which power is averaged."""
 WINDOW_RADIUS = 2.5
 """In standard deviations."""
 FLOOR_FRACTION = 0.9
@@ -33,8 +30,6 @@ EDGE_WAVE_FRACTIONS = (0.25, 0.5)
 field crosses this range."""
 MIN_CORRELATION = 1e-3
 """Keeps the gradient finite where the network's image is black."""
-TINY_POWER = 1e-15
-"""150 dB below white."""
 
 
 @jax.tree_util.register_dataclass
@@ -42,19 +37,13 @@ TINY_POWER = 1e-15
 class PowerFloor:
     """Raises an image's local power to what the data shows to be echoes."""
 
-    depth_taps: Float[AnyArray, "depth_tap 1"]
-    line_taps: Float[AnyArray, "line_tap depth"]
+    window: LocalWindow
     transmit_count: int = field(metadata=STATIC)
     """The most transmits that contribute to a pixel."""
 
     @classmethod
     def from_plan(cls, plan: Plan) -> "PowerFloor":
-        grid, deviation_m = plan.get_line_grid(), WINDOW_WAVELENGTHS * plan.acquisition.wavelength_m
-        return cls(
-            _compute_taps(np.array([grid.depth_step_m]) / deviation_m, grid.shape[0]),
-            _compute_taps(grid.line_step_m / deviation_m, grid.shape[1]),
-            count_neighbours(plan.geometry),
-        )
+        return cls(LocalWindow.from_plan(plan, WINDOW_RADIUS), count_neighbours(plan.geometry))
 
     def apply(
         self,
@@ -78,7 +67,7 @@ class PowerFloor:
         edge_power = power * jnp.clip((outer_fraction - low) / (high - low), 0, 1)
         product = image.real * retrospective.real + image.imag * retrospective.imag
         planes = jnp.stack([power, cross_power, edge_power, compute_power(image), product])
-        planes = _apply_taps(_apply_taps(planes, self.depth_taps, 1), self.line_taps, 2)
+        planes = self.window.average(planes)
         cross, edge, actual, correlation = jnp.unstack(planes[1:] / (planes[:1] + TINY_POWER))
         cross = jnp.minimum(cross, 2 * (cross - CHANCE_AGREEMENT))
         deficit = jnp.maximum(jnp.maximum(FLOOR_FRACTION * jnp.minimum(cross, 1), edge) - actual, 0)
@@ -86,23 +75,3 @@ class PowerFloor:
         # The positive root of weight² + 2 · correlation · weight = deficit.
         weight = deficit / (correlation + jnp.sqrt(correlation**2 + deficit))
         return image + scale_complex(retrospective, weight)
-
-
-def _compute_taps(step: Float[np.ndarray, " row"], size: int) -> Float[np.ndarray, "tap row"]:
-    """Return a Gaussian for each `step`, in standard deviations, along an axis of `size` pixels."""
-    radius = min(math.ceil(WINDOW_RADIUS / np.median(step)), size - 1)
-    taps = np.exp(-0.5 * np.outer(np.arange(-radius, radius + 1), step) ** 2)
-    return (taps / taps.sum(axis=0)).astype(np.float32)
-
-
-def _apply_taps(
-    planes: Float[Array, "plane depth line"], taps: Float[AnyArray, "tap #depth"], axis: int
-) -> Float[Array, "plane depth line"]:
-    """Convolve along `axis`, with zero padding, which cancels in a ratio of two `planes`."""
-    padding = [(len(taps) // 2 * (index == axis),) * 2 for index in range(3)]
-    padded, size = materialize(jnp.pad(planes, padding)), planes.shape[axis]
-    terms = [
-        weights[None, :, None] * jax.lax.slice_in_dim(padded, tap, tap + size, axis=axis)
-        for tap, weights in enumerate(taps)
-    ]
-    return materialize(sum(terms[1:], terms[0]))
