@@ -1,7 +1,7 @@
 """The exception for invalid input, and checks that raise it."""
 
 import contextlib
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,14 @@ import numpy as np
 
 class InputError(ValueError):
     """A file, setting or argument that cannot be used. The message says why, in one line."""
+
+
+class UnsupportedError(InputError):
+    """A model does not support a recording. `mismatches` says how, without the recording's name."""
+
+    def __init__(self, message: str, mismatches: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.mismatches = mismatches
 
 
 @contextlib.contextmanager
@@ -33,6 +41,15 @@ def require_between(name: str, value: Any, low: float, high: float, unit: str) -
         hint = "; units must be SI" if unit in ("m", "s", "Hz", "m/s") else ""
         raise InputError(
             f"the {name} is {number:g} {unit}, outside {low:g} to {high:g} {unit}{hint}"
+        )
+
+
+def require_range_in_metres(name: str, start_m: float, stop_m: float) -> None:
+    """No image reaches 1 m, so a limit beyond that was typed in millimetres."""
+    if max(abs(start_m), abs(stop_m)) >= 1:
+        raise InputError(
+            f"the {name}, {start_m:g} to {stop_m:g}, seems to be in millimetres; "
+            f"give it in metres, as {start_m / 1e3:g} {stop_m / 1e3:g}"
         )
 
 

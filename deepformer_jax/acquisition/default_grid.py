@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from pydantic import Field
 
-from deepformer_jax._utils.errors import InputError
+from deepformer_jax._utils.errors import InputError, require_range_in_metres
 from deepformer_jax._utils.settings import Settings
 from deepformer_jax.acquisition import UNUSED, Acquisition, Transmits, compute_scan_position_m
 from deepformer_jax.acquisition.grid import ROUNDING, Grid, PerLine, check_pixel_count
@@ -66,13 +66,14 @@ def create_default_grid(acquisition: Acquisition, config: GridConfig | None = No
 
 def select_depth_range(grid: Grid, acquisition: Acquisition, start_m: float, stop_m: float) -> Grid:
     """Crop or extend evenly spaced depths to that range, as far as it was recorded."""
+    require_range_in_metres("depth range", start_m, stop_m)
     first_m, last_m = acquisition.depth_range_m
     limits_m = np.array([max(start_m, first_m, 0), min(stop_m, last_m)])
     start, stop = (limits_m - grid.depth_m[0]) / grid.depth_step_m
     first_index, last_index = np.ceil(start - 1e-6), np.floor(stop + 1e-6)
-    if last_index <= first_index or stop_m >= 1:
+    if last_index <= first_index:
         raise InputError(
-            f"the depth range, {start_m:g} to {stop_m:g} m, must be in metres and overlap "
+            f"the depth range, {start_m:g} to {stop_m:g} m, must increase and overlap "
             f"the recorded {max(first_m, 0):.3g} to {last_m:.3g} m"
         )
     check_pixel_count((int(last_index - first_index) + 1, grid.shape[1]))

@@ -2,7 +2,9 @@
 
 import contextlib
 import logging
+import time
 from collections.abc import Generator
+from pathlib import Path
 from typing import Annotated
 
 import rich.console
@@ -15,10 +17,11 @@ console = rich.console.Console(
     stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True
 )
 
-ConfigName = Annotated[
-    str,
-    Parameter(help="A YAML file, or quick, adapt, study, beamspace, paper, builtin or declutter."),
-]
+LOG_INTERVAL_S = 30
+PRESET_NAMES = sorted(path.stem for path in Path(__file__).parents[1].glob("presets/*.yaml"))
+CONFIG_HELP = f"A YAML file, or one of the presets {', '.join(PRESET_NAMES)}."
+
+ConfigName = Annotated[str, Parameter(help=CONFIG_HELP)]
 Overrides = Annotated[
     tuple[str, ...],
     Parameter(
@@ -34,6 +37,9 @@ class ConsoleHandler(logging.Handler):
 
 @contextlib.contextmanager
 def show_progress_bars() -> Generator[Progress]:
+    if not console.is_interactive:  # rich would print each bar only when it ends
+        yield _create_progress_log()
+        return
     columns = (
         rich.progress.TextColumn("{task.description}"),
         rich.progress.BarColumn(),
@@ -55,3 +61,17 @@ def show_progress_bars() -> Generator[Progress]:
     finally:
         if tasks:
             bars.stop()
+
+
+def _create_progress_log() -> Progress:
+    """Return a callback that prints a line at each tenth of a job, or after `LOG_INTERVAL_S`."""
+    last_reports: dict[str, tuple[int, float]] = {}
+
+    def log_progress(job: str, completed: int, total: int, status: str) -> None:
+        tenth, now_s = 10 * completed // max(total, 1), time.monotonic()
+        last_tenth, last_s = last_reports.get(job, (-1, now_s))
+        if tenth != last_tenth or now_s - last_s >= LOG_INTERVAL_S:
+            last_reports[job] = tenth, now_s
+            console.print(f"{job} {completed}/{total} {status}".rstrip())
+
+    return log_progress

@@ -6,15 +6,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from cyclopts import Parameter
 
 import deepformer_jax as api
 from deepformer_jax._utils import files
-from deepformer_jax._utils.errors import InputError
+from deepformer_jax._utils.errors import InputError, require_between, require_range_in_metres
 from deepformer_jax._utils.progress import Progress
-from deepformer_jax.cli.console import ConfigName, Overrides, console, show_progress_bars
+from deepformer_jax.cli.console import (
+    CONFIG_HELP,
+    ConfigName,
+    Overrides,
+    console,
+    show_progress_bars,
+)
 
 MethodName = Literal["das", "rdas", "dmas", "mv", "cf", "slsc"]
+MAX_AXIS_PIXELS = 2**15
 MULTIPLE_VALUES = Parameter(consume_multiple=True)
 
 
@@ -32,6 +40,7 @@ class ImagingOptions:
         interpolate: Fill skipped lines in the image, and not from neighbouring transmits' echoes.
         lines_per_transmit: Lines per transmit, or per element if unfocused. Default: by method.
         depth_range: The first and last depth, in metres.
+        grid: Cartesian pixels: the first x, last x and count, then the same for z, in metres.
         depth_gain: Brighten the B-mode with depth, in dB/cm.
         dynamic_range: The displayed dynamic range, in dB. Default: 50.
         sound_speed: In m/s, or auto for the one that focuses best. Default: the file's.
@@ -43,7 +52,6 @@ class ImagingOptions:
         angles: Use only the transmits with these steering angles, in degrees.
         channels: Use only the channels at these indices.
         keep_faulty_channels: Do not mask dead, noisy or saturated channels.
-        config: A config whose recipe to use.
     """
 
     part: str | None = None
@@ -54,6 +62,7 @@ class ImagingOptions:
     interpolate: bool = False
     lines_per_transmit: int | None = None
     depth_range: tuple[float, float] | None = None
+    grid: tuple[float, float, int, float, float, int] | None = None
     depth_gain: float = 0.0
     dynamic_range: float | None = None
     sound_speed: float | Literal["auto"] | None = None
@@ -65,7 +74,7 @@ class ImagingOptions:
     angles: Annotated[tuple[float, ...], MULTIPLE_VALUES] = ()
     channels: Annotated[tuple[int, ...], MULTIPLE_VALUES] = ()
     keep_faulty_channels: bool = False
-    config: str | None = None
+    config: Annotated[str | None, Parameter(help=f"Its recipe is used. {CONFIG_HELP}")] = None
     overrides: Overrides = ()
 
     def open_recording(self, file: Path) -> Any:
@@ -103,10 +112,25 @@ class ImagingOptions:
             "interpolate": self.interpolate,
             "lines_per_transmit": self.lines_per_transmit,
             "depth_range_m": self.depth_range,
+            "grid": self.grid and _create_grid(*self.grid),
             "depth_gain_db_cm": self.depth_gain,
             "dynamic_range_db": self.dynamic_range,
             "mask_faulty_channels": not self.keep_faulty_channels,
         }
+
+
+def _create_grid(
+    left_m: float, right_m: float, line_count: int, top_m: float, bottom_m: float, depth_count: int
+) -> Any:
+    for axis, start_m, stop_m, count in (
+        ("x", left_m, right_m, line_count),
+        ("z", top_m, bottom_m, depth_count),
+    ):
+        require_range_in_metres(f"grid's {axis} range", start_m, stop_m)
+        require_between(f"grid's {axis} count", count, 1, MAX_AXIS_PIXELS, "pixels")
+    return api.Grid.from_axes(
+        np.linspace(left_m, right_m, line_count), np.linspace(top_m, bottom_m, depth_count)
+    )
 
 
 def reconstruct(

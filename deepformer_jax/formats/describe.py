@@ -7,6 +7,9 @@ import numpy as np
 from deepformer_jax.acquisition import Recording
 from deepformer_jax.formats.parts import Part
 
+MAX_LISTED_VALUES = 16
+UNITS = {"_m_s": (1, "m/s"), "_hz": (1e-6, "MHz"), "_m": (1e3, "mm"), "_rad": (180 / np.pi, "deg")}
+
 
 def describe_recording(recording: Recording) -> dict[str, Any]:
     """Return a JSON-serialisable summary in SI units."""
@@ -27,6 +30,8 @@ def describe_recording(recording: Recording) -> dict[str, Any]:
         "lens_thickness_m": acquisition.probe.lens_thickness_m or None,
         "transmit_kind": transmits.kind,
         "focus_m": float(np.median(transmits.focus_m)) if transmits.are_scan_lines else None,
+        "steering_angles_rad": _list_distinct(transmits.angle_rad),
+        "foci_m": _list_distinct(transmits.focus_m[np.isfinite(transmits.focus_m)]),
         "center_frequency_hz": acquisition.center_frequency_hz,
         "echo_frequency_hz": recording.echo_frequency_hz,
         "bandwidth_hz": acquisition.bandwidth_hz,
@@ -61,14 +66,25 @@ def format_parts(descriptions: list[dict[str, Any]]) -> str:
 
 
 def format_description(description: dict[str, Any]) -> str:
-    """Format `description` as a table in mm, MHz and m/s."""
-    units = {"_m_s": (1, "m/s"), "_hz": (1e-6, "MHz"), "_m": (1e3, "mm")}
+    """Format `description` as a table in mm, MHz, m/s and degrees."""
     lines = []
     for key, value in description.items():
-        if value is None:
+        if value is None or key == "focus_m":  # the median of `foci_m`
             continue
-        suffix = next((suffix for suffix in units if key.endswith(suffix)), "")
-        text = f"{value * units[suffix][0]:.4g} {units[suffix][1]}" if suffix else value
+        suffix = next((suffix for suffix in UNITS if key.endswith(suffix)), "")
+        text = _format_quantities(value, *UNITS[suffix]) if suffix else value
         text = f"{value:.6g} Hz" if key == "prf_hz" else text
         lines.append(f"{key.removesuffix(suffix).removeprefix('n_').replace('_', ' '):20}{text}")
     return "\n".join(lines)
+
+
+def _list_distinct(values: np.ndarray) -> list[float] | None:
+    """Return the sorted values that differ by more than rounding. Adding 0 removes −0."""
+    return (np.unique(values.round(7)) + 0).tolist() or None
+
+
+def _format_quantities(values: float | list[float], factor: float, unit: str) -> str:
+    texts = [f"{factor * value:.4g}" for value in np.atleast_1d(values)]
+    if len(texts) > MAX_LISTED_VALUES:
+        return f"{texts[0]} to {texts[-1]} {unit} ({len(texts)} values)"
+    return f"{', '.join(texts)} {unit}"

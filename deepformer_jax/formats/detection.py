@@ -15,7 +15,10 @@ from deepformer_jax.formats.iq.conversion import IqKeys
 from deepformer_jax.formats.parts import Part
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".dcm", ".mp4", ".avi")
-OUTPUT_ARRAYS = {"envelope", "bmode", "iq", "x_m", "z_m", "center_frequency_hz", "sound_speed_m_s"}
+OUTPUT_ARRAYS = {
+    *("envelope", "bmode", "iq", "level_change_db", "x_m", "z_m", "center_frequency_hz"),
+    *("sound_speed_m_s", "method", "model", "strength", "options", "version"),
+}
 DOPPLER_ARRAYS = {"velocity_m_s", "power", "coherence", "prf_hz", "nyquist_velocity_m_s"}
 HDF5_FORMATS = (zea, picmus, uff)
 

@@ -32,6 +32,7 @@ from deepformer_jax.core.signal.channel_data import (
     prepare_batch,
     prepare_channel_data,
 )
+from deepformer_jax.imaging import resampling
 from deepformer_jax.imaging.executors import execute_eagerly, move_frames_first
 from deepformer_jax.imaging.image import Image
 from deepformer_jax.imaging.options import Options, refuse_options
@@ -137,7 +138,12 @@ class Pipeline:
         return create_pipeline(self.acquisition, options, self.subsampling, self.stored_grid)
 
     def find_mismatches(self) -> list[str]:
-        return self.method.find_mismatches(self.plan)
+        return self.method.find_mismatches(self.method_plan)
+
+    @property
+    def method_plan(self) -> Plan:
+        """`plan`, unless a model runs on the scan's own pixels and is resampled to the user's."""
+        return (self._scan_pipeline or self).plan
 
     @functools.cached_property
     def grid(self) -> Grid | PixelGrid:
@@ -154,6 +160,23 @@ class Pipeline:
     @property
     def dynamic_range_db(self) -> float:
         return self.options.dynamic_range_db or self.recipe.dynamic_range_db
+
+    @functools.cached_property
+    def _scan_pipeline(self) -> "Pipeline | None":
+        if not (self.options.grid and self.method.is_learned):
+            return None
+        if resampling.is_regular(self.grid) and not self.method.find_mismatches(self.plan):
+            return None
+        depth_m = self.plan.depth_m.clip(*self.acquisition.depth_range_m)
+        margin_m = resampling.CONTEXT_WAVELENGTHS * self.acquisition.wavelength_m
+        range_m = max(depth_m.min() - margin_m, 0), min(depth_m.max() + margin_m, 0.999)
+        options = self.options.model_copy(update={"grid": None, "depth_range_m": range_m})
+        return dataclasses.replace(self, options=options).refine_lines(resampling.LINE_STEP)
+
+    @functools.cached_property
+    def _resampler(self) -> resampling.Resampler:
+        source = self.method_plan.get_line_grid()
+        return resampling.Resampler(source, self.grid, self.acquisition.wavelength_m)
 
     @functools.cached_property
     def _used_traces(self) -> UsedTraces:
@@ -180,7 +203,8 @@ class Pipeline:
         self, data: ChannelData, reference: Level, executor: Executor
     ) -> tuple[Array, dict[str, Any]]:
         if not self.options.interpolate:
-            return self.method.form_arrays(self.plan, data, reference, executor)
+            arrays = self.method.form_arrays(self.method_plan, data, reference, executor)
+            return jax.tree.map(self._resampler, arrays) if self._scan_pipeline else arrays
         own = self.method.form_image(self.plan.keep_own_lines(), data, reference, executor)
         envelope = jnp.abs(own) if jnp.iscomplexobj(own) else own
         return _interpolate_skipped_lines(envelope, self.plan), {}

@@ -41,7 +41,8 @@ class Reconstructor:
         model: A result or an argument of `load_model`, in place of `method`.
         recipe: The f-number, MV's settings and the grid's. With a model, only its values that are
             not the default apply, and only its grid and dynamic range may differ from the model's.
-        grid: The pixels, in place of the recipe's.
+        grid: The pixels, in place of the recipe's. A model that does not support them runs on
+            the scan's own, and its image is interpolated.
         apodization: `rectangular`, `hann`, `tukey`, or a function from an element's offset within
             the receive aperture, −1 to 1, to its weight.
         keep_every: Use one transmit in this many. Default: all, unless the model needs fewer.
@@ -68,7 +69,7 @@ class Reconstructor:
             pipeline = replace(pipeline, selects_traces=pipeline.method.is_plain_das)
             self.pipeline = pipeline if settings.interpolate else pipeline.refine_lines()
             plan = self.pipeline.plan
-        self.pipeline.method.check_support(plan, recording)
+        self.pipeline.method.check_support(self.pipeline.method_plan, recording)
         self.grid, self.acquisition, self._recording = plan.grid, recording.acquisition, recording
         self._fault_log, self._executor = FaultLog(recording.name), CachingExecutor()
 

@@ -15,6 +15,7 @@ from deepformer_jax.acquisition.grid import Grid, PixelGrid
 from deepformer_jax.core.recipe import DYNAMIC_RANGE_DB
 from deepformer_jax.imaging.image import Image, ImageStack
 from deepformer_jax.imaging.options import Keywords, expand_options
+from deepformer_jax.imaging.provenance import Provenance, describe_provenance
 from deepformer_jax.imaging.reconstructor import Reconstructor
 
 
@@ -42,6 +43,7 @@ class Stream:
         self._reconstructor = Reconstructor(recording, **options)
         self.grid, self.acquisition = self._reconstructor.grid, recording.acquisition
         self.sources = recording.files
+        self.provenance = describe_provenance(self._reconstructor.pipeline, recording)
 
     def __len__(self) -> int:
         return len(self._recording)
@@ -63,6 +65,7 @@ class Images(ImageStack[Image]):
         acquisition: The recording's.
         sources: The recording's files, which saving never replaces.
         dynamic_range_db: As in `Image`.
+        provenance: The `method`, `model`, `strength`, `options` and `version` that made them.
     """
 
     envelope: Float[np.ndarray, "frame depth line"]
@@ -74,6 +77,7 @@ class Images(ImageStack[Image]):
     _: KW_ONLY
     level_change_db: Float[np.ndarray, "frame depth line"] | None = None
     dynamic_range_db: float | None = DYNAMIC_RANGE_DB
+    provenance: Provenance | None = None
 
     item_type = Image
 

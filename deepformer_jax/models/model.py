@@ -1,12 +1,13 @@
 """A trained network, with all that is needed to run it on a recording, or to refuse to."""
 
 import functools
+import math
 import shlex
 from dataclasses import dataclass
 
 from jaxtyping import Array, Float, Inexact
 
-from deepformer_jax._utils.errors import InputError
+from deepformer_jax._utils.errors import InputError, UnsupportedError
 from deepformer_jax.acquisition import Recording
 from deepformer_jax.acquisition.subsampling import Subsampling
 from deepformer_jax.core.beamformers.classical import METHODS
@@ -39,11 +40,13 @@ class Model(Method):
         architecture: The kind of network.
         spec: Its settings, and what it was trained for.
         variables: Its Flax variables.
+        name: The shipped model's name, or the last component of the path that it was loaded from.
     """
 
     architecture: Architecture
     spec: ModelSpec
     variables: Variables
+    name: str = ""
 
     excluded_options = ("apodization", "interpolate")
     is_learned = True
@@ -88,6 +91,10 @@ class Model(Method):
         """White is as for classical methods, unless the network needs its training's level."""
         return F_NUMBER if self.architecture.is_scale_equivariant else self.spec.recipe.f_number
 
+    def describe_model(self) -> dict[str, str | float]:
+        strength = getattr(self.architecture, "strength", math.nan)
+        return {"method": self.spec.config.network, "model": self.name, "strength": strength}
+
     def get_trained_subsampling(self) -> Subsampling:
         return self.spec.subsampling
 
@@ -101,14 +108,15 @@ class Model(Method):
             return
         message = f"{recording.name} is unlike the model's training data ({'; '.join(mismatches)})."
         if not (preset := self.architecture.adaptation_preset):
-            raise InputError(f"{message} --method rdas has no such limits")
+            raise UnsupportedError(f"{message} --method rdas has no such limits", mismatches)
         data = shlex.quote(recording.name) if recording.files else "PATH"
         kept = {"keep_every": 1, **plan.subsampling.model_dump(exclude_defaults=True)}
         changes = [f"data.adjust.{key}={value}" for key, value in recording.adjustments]
         if (lines := summarize_scan(plan).subsampling.keep_every // kept["keep_every"]) > 1:
             changes.append(f"recipe.grid.lines_per_transmit={lines}")
         changes += [f"subsampling.{key}={value}" for key, value in kept.items()]
-        raise InputError(
+        raise UnsupportedError(
             f"{message} To train one for it: deepformer train --config {preset} "
-            f"--data {data} --workdir NEW_RUN --set {shlex.join(changes)}"
+            f"--data {data} --workdir NEW_RUN --set {shlex.join(changes)}",
+            mismatches,
         )

@@ -2,6 +2,8 @@
 
 import dataclasses
 import gc
+import importlib.metadata
+import json
 import shutil
 import tracemalloc
 
@@ -52,6 +54,33 @@ def test_arrays_hold_every_frame_with_its_iq(loop, images, tmp_path, name, load)
         np.testing.assert_array_equal(stored[key], getattr(images, key), strict=True)
     assert stored["center_frequency_hz"] == PLANE_WAVE.center_frequency_hz
     assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+def test_arrays_record_what_made_them(loop, tmp_path):
+    options = ("--sound-speed", 1540, "--dynamic-range", 40)
+    with np.load(write_output(loop, tmp_path / "a.npz", *options)) as file:
+        stored = {key: file[key].item() for key in ("method", "model", "options", "version")}
+    applied = json.loads(stored["options"])
+    assert (stored["method"], stored["model"]) == ("das", "")
+    assert stored["version"] == importlib.metadata.version("deepformer-jax")
+    assert (applied["apodization"], applied["dynamic_range_db"]) == ("rectangular", 40)
+    assert (applied["keep_every"], applied["recipe"]["f_number"]) == (1, 1.5)
+    assert applied["adjustments"] == [["sound_speed_m_s", 1540]]
+    assert loop.parent.name not in stored["options"]
+    matlab = scipy.io.loadmat(write_output(loop, tmp_path / "a.mat", *options), squeeze_me=True)
+    assert matlab["options"] == stored["options"]
+    with h5py.File(write_output(loop, tmp_path / "a.uff", *options)) as file:
+        assert dict(file["beamformed_data"].attrs).items() >= stored.items()
+
+
+def test_output_of_a_model_names_it_and_can_be_replaced(loop, images, tmp_path):
+    model = df.load_model("declutter", strength=0.5)
+    provenance = df.Stream(df.open_recording(loop), model=model).provenance
+    changed = dataclasses.replace(images, level_change_db=images.bmode, provenance=provenance)
+    for name in ("a.mat", "a.mat", "a.npz", "a.npz"):
+        df.save_images(changed, tmp_path / name)
+    stored = np.load(tmp_path / "a.npz")
+    assert (stored["model"], stored["strength"]) == ("declutter", 0.5)
 
 
 def list_frames(path):

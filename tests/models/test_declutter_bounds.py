@@ -129,6 +129,20 @@ def test_level_change_is_the_local_power_over_retrospective_das(speckle, tmp_pat
     np.testing.assert_array_equal(stored, images.level_change_db)
 
 
+def test_image_is_interpolated_to_pixels_that_the_model_does_not_support(speckle, log):
+    """At strength 0 it is retrospective DAS, which can be formed on any pixels directly."""
+    x_m, z_m = np.meshgrid(np.linspace(-2.5e-3, 2.5e-3, 18), np.linspace(4e-3, 7e-3, 19))
+    x_m[0, 0] = 5e-3
+    options = {"grid": df.Grid.from_points(x_m, z_m + 0.1 * x_m), "mask_faulty_channels": False}
+    recording = create_recording(CLOSE_WAVES, speckle)
+    actual = df.reconstruct(recording, model=df.load_model("declutter", strength=0.0), **options)
+    expected = df.form_image(speckle[0], CLOSE_WAVES, method="rdas", **options)
+    assert relative_error(actual.iq[0, 1:], expected[1:]) < 0.05
+    assert actual.level_change_db.shape == actual.iq.shape
+    assert actual.iq[0, 0, 0] == 0
+    assert "1 of the grid's 342 pixels are outside the scan" in log.text
+
+
 def test_image_follows_the_gain_and_sign_of_the_samples(speckle):
     assert relative_error(form_images(-0.01 * speckle), -0.01 * form_images(speckle)) < 1e-3
     assert not form_images(0 * speckle).any()

@@ -64,6 +64,10 @@ class Method(abc.ABC):
         """Return the f-number of the DAS image that gives the reference level."""
         return recipe.resolve().f_number
 
+    def describe_model(self) -> dict[str, str | float]:
+        """Return a model's `method`, `model` and any `strength`, which array files record."""
+        return {}
+
     def get_trained_subsampling(self) -> Subsampling | None:
         """Return the sub-sampling to fall back to if the requested one is not supported."""
         return None

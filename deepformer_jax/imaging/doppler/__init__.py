@@ -28,6 +28,7 @@ from deepformer_jax.imaging.doppler.input_frames import (
 )
 from deepformer_jax.imaging.image import ImageStack, SingleImage
 from deepformer_jax.imaging.options import Keywords
+from deepformer_jax.imaging.provenance import Provenance, describe_provenance
 from deepformer_jax.imaging.reconstructor import Reconstructor
 
 MAX_BUFFER_BYTES = 2**27
@@ -119,6 +120,8 @@ class DopplerStream:
             raise InputError(PHASE_MESSAGE)
         self.grid, self.acquisition = self._reconstructor.grid, recording.acquisition
         self.sources, self.prf_hz = recording.files, frame_rate_hz
+        applied = {"ensemble_size": self.ensemble_size, "clutter_order": self._clutter_order}
+        self.provenance = describe_provenance(self._pipeline, recording, **dict(options) | applied)
         self.nyquist_velocity_m_s: float = compute_nyquist_velocity_m_s(
             self.prf_hz, find_echo_frequency_hz(recording), self.acquisition.sound_speed_m_s
         )
@@ -205,7 +208,7 @@ class DopplerImages(ImageStack[DopplerImage]):
         grid: The pixels, whose positions are also `x_m` and `z_m`.
         acquisition: The recording's.
         sources: The recording's files, which saving never replaces.
-        dynamic_range_db: Of `bmode`.
+        dynamic_range_db, provenance: As in `Images`.
     """
 
     velocity_m_s: Float[np.ndarray, "ensemble depth line"]
@@ -219,6 +222,7 @@ class DopplerImages(ImageStack[DopplerImage]):
     sources: tuple[Path, ...]
     _: KW_ONLY
     dynamic_range_db: float = DYNAMIC_RANGE_DB
+    provenance: Provenance | None = None
 
     item_type = DopplerImage
 

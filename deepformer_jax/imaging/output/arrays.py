@@ -61,6 +61,8 @@ def write_npy_files(
     with tempfile.TemporaryDirectory(dir=directory) as temporary_path:
         for name, value in constants.items():
             _append_values(Path(temporary_path, f"{name}.npy"), np.asarray(value, float))
+        for name, value in (images.provenance or {}).items():
+            _append_values(Path(temporary_path, f"{name}.npy"), np.asarray(value))
         for image in images:
             for name, values in image.get_arrays().items():
                 _append_values(Path(temporary_path, f"{name}.npy"), values, len(images))

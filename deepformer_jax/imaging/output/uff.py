@@ -32,6 +32,7 @@ def write(images: Images | Stream, path: Path) -> None:
             modulation_frequency=acquisition.center_frequency_hz,
             sampling_frequency=acquisition.sound_speed_m_s / (2 * grid.depth_step_m),
         )
+        group.attrs.update(images.provenance or {})
         _write_scan(group, grid)
         real, imag = _create_pixel_datasets(group, (len(images), 1, 1, grid.x_m.size))
         for index, image in enumerate(images):

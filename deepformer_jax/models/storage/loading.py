@@ -42,6 +42,7 @@ def load_model(
 
         stored = run if isinstance(run, StoredRun) else StoredRun(Path(run), network)
         model = stored.load_model()[0]
+    model = dataclasses.replace(model, name=Path(os.path.abspath(run)).name)  # noqa: PTH100
     if strength is None:
         return model
     return dataclasses.replace(model, architecture=model.architecture.with_strength(strength))
