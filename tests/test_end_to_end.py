@@ -33,8 +33,7 @@ CONFIG = api.load_config(
     TINY_CONFIG,
     [
         "model={filters: 4, dropout: 0.05}",
-        # Frozen after 15 steps, as by default, the statistics are too coarse for stable SGD.
-        "train={steps: 60, validate_every: 20, crop: [32, 16], frozen_fraction: 0.1}",
+        "train={steps: 60, validate_every: 20, crop: [32, 16]}",
     ],
 )
 SCANNER = CONFIG.data.cohort.scanner

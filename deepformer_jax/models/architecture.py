@@ -59,6 +59,8 @@ class Architecture:
     """The config that an error message suggests for an unsupported recording, if any."""
     is_scale_equivariant: ClassVar[bool] = False
     """Whether the image is proportional to the samples, whatever the reference level is."""
+    max_frozen_gradient_norm: ClassVar[float | None] = None
+    """If set, the gradient's global norm is clipped to it while `TrainingStep.is_frozen`."""
 
     def build_module(self, spec: ModelSpec) -> nn.Module:
         """Return the Flax module for `spec`."""

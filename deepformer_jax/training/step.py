@@ -82,6 +82,9 @@ def train_step(
 
     params, optimizer = state.variables["params"], resolve_optimizer(setup.config, setup.optimizer)
     (loss, collections), gradients = jax.value_and_grad(compute_loss, has_aux=True)(params)
+    if limit := setup.architecture.max_frozen_gradient_norm:
+        scale = limit / jnp.maximum(optax.tree.norm(gradients), limit)
+        gradients = optax.tree.scale(jnp.where(step.is_frozen, scale, 1.0), gradients)
     updates, optimizer_state = optimizer.update(gradients, state.optimiser, params)
     variables = {**collections, "params": optax.apply_updates(params, updates)}
     return State(state.step + 1, variables, optimizer_state), loss

@@ -10,6 +10,10 @@ from deepformer_jax.models.spec import ModelSpec
 
 
 class QuickNATArchitecture(Architecture):
+    # Frozen statistics no longer undo growth in a kernel's scale, which then compounds over 27
+    # convolutions. One large gradient is enough to make unclipped SGD diverge.
+    max_frozen_gradient_norm = 2.0
+
     def build_module(self, spec: ModelSpec) -> QuickNAT:
         return QuickNAT(spec.config.filters, spec.config.dropout, spec.config.precision)
 
