@@ -11,7 +11,6 @@ import pytest
 import deepformer_jax as df
 from deepformer_jax.datasets.dataset import Dataset
 from deepformer_jax.training import loop
-from deepformer_jax.training.run import Run
 from deepformer_jax.training.step import train_step
 from deepformer_jax.workflows.config import Config
 from tests.support import create_recording, relative_error
@@ -70,32 +69,31 @@ def trace_train_step(setup, state, *batch):
 
 
 @pytest.mark.parametrize(
-    ("name", "is_compiled"),
-    [
-        ("format_1/quicknat", False),
-        ("format_1/beamspace", True),
-        ("format_2/quicknat", False),  # test_parallel.py compiles it
-        ("format_2/beamspace", False),
-        ("format_2/declutter", True),
-    ],
+    "name", [f"format_{n}/{network}" for n in (1, 2) for network in ("quicknat", "beamspace")]
 )
 @pytest.mark.slow
-def test_stored_run_can_be_extended(tmp_path, monkeypatch, name, is_compiled):
-    run, config = copy_stored_run(name, tmp_path)
-    initial_history, builds = run.read_history(), set(tmp_path.glob("datasets/*/*"))
-    if not is_compiled:
-        monkeypatch.setattr(loop, "train_step", trace_train_step)
-    *history, last_entry = df.train_model(Config(**config), run.directory).read_history()
-    assert (history, last_entry.step) == (initial_history, 20)
-    assert set(tmp_path.glob("datasets/*/*")) == builds
-    if is_compiled:
-        extended_weights, stored_weights = (
-            np.concatenate(jax.tree.leaves(source.load_model(latest=True)[0].variables), axis=None)
-            for source in (run, Run(STORED / name))
-        )
-        assert not np.array_equal(extended_weights, stored_weights)
+def test_stored_run_can_be_extended(tmp_path, monkeypatch, name):
+    """test_parallel.py compiles QuickNAT's step, and test_beamspace.py that of beamspace."""
+    monkeypatch.setattr(loop, "train_step", trace_train_step)
+    run = extend_stored_run(name, tmp_path)
     if name == "format_1/quicknat":
         assert run.read_description().config["train"]["frozen_fraction"] == 0
+
+
+@pytest.mark.slow
+def test_stored_declutter_run_improves_when_extended(tmp_path):
+    before, after = extend_stored_run("format_2/declutter", tmp_path).read_history()
+    assert after.psnr > before.psnr
+
+
+def extend_stored_run(name, directory):
+    """Train to step 20, which must keep the run's history and reuse its dataset."""
+    run, config = copy_stored_run(name, directory)
+    initial_history, builds = run.read_history(), set(directory.glob("datasets/*/*"))
+    *history, last_entry = df.train_model(Config(**config), run.directory).read_history()
+    assert (history, last_entry.step) == (initial_history, 20)
+    assert set(directory.glob("datasets/*/*")) == builds
+    return run
 
 
 def test_corrupt_dataset_raises_input_error(tmp_path):

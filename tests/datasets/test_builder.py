@@ -14,7 +14,7 @@ from deepformer_jax import (
     open_recording,
     reconstruct,
 )
-from deepformer_jax.datasets import builder
+from deepformer_jax.datasets import builder, targets
 from deepformer_jax.datasets.builder import ChannelDataBuilder
 from deepformer_jax.datasets.dataset import Dataset
 from deepformer_jax.datasets.manifest import Manifest
@@ -88,9 +88,9 @@ def test_fingerprint_depends_on_samples_and_recipe_but_not_path(data_directory):
     assert create_builder(data_directory).data_dir != build_directory
 
 
-@pytest.mark.slow
 def test_interrupted_build_resumes_without_rereading_frames(data_directory, monkeypatch):
     monkeypatch.setattr(builder, "SHARD_FRAMES", 1)
+    monkeypatch.setattr(targets, "_beamform_all_transmits", lambda *args: np.ones(args[-1].shape))
     reads = []
 
     def count_reads(source):

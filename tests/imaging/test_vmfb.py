@@ -37,8 +37,9 @@ def create_small_acquisition(origin_x_m, focus_m):
 
 ACQUISITIONS = {
     "plane": STEERED_WAVES,
-    "diverging": create_small_acquisition([-1e-3, 0, 1e-3], -5e-3),
-    "single-element": create_small_acquisition(ELEMENT_X_M[[12, 15, 18]], 0),
+    "diverging and single-element": create_small_acquisition(
+        ELEMENT_X_M[[12, 15, 18]], np.array([-5e-3, 0, -5e-3])
+    ),
     "focused": create_small_acquisition(ELEMENT_X_M[[12, 15, 18]], 4e-3),
 }
 FRAME = np.arange(12.0).reshape(3, 4)
@@ -133,7 +134,8 @@ def test_module_matches_reconstruct(tmp_path, kind, method):
     if acquisition.is_iq:
         frames = [frames[0] + 1j * frames[1], frames[1] + 1j * frames[0]]
     recording = create_recording(acquisition, frames)
-    options = {"method": method, "mask_faulty_channels": kind == "plane"}  # it is slow to compile
+    # Fault detection is slow to compile, and the export in tests/test_docs.py includes it.
+    options = {"method": method, "mask_faulty_channels": False}
     df.export_reconstructor(recording, path, **options)
     module = iree.runtime.load_vm_flatbuffer(path.read_bytes(), driver="local-sync")
     expected = df.Reconstructor(recording, **options)(frames[1])

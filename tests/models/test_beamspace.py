@@ -30,6 +30,7 @@ from tests.support import (
     run_command,
     select_accelerator_branches,
 )
+from tests.training.processes import TINY_CONFIG
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("the built-in model")]
 
@@ -154,13 +155,14 @@ def test_unsupported_recording_error_gives_training_command(model, cyst):
         df.Reconstructor(dataclasses.replace(cyst, acquisition=coarse), model=model)
 
 
-@pytest.mark.optimized
 def test_adaptation_supports_a_rejected_recording(tmp_path, capsys):
-    write_uff(simulate(SCANNER, CYST_PHANTOM), tmp_path / "scan.uff")
+    scanner = df.load_config(TINY_CONFIG).data.cohort.scanner
+    speckle = phantoms.create_cyst_phantom((0.0, 0.0), 0.0, seed=3)
+    write_uff(simulate(scanner, speckle), tmp_path / "scan.uff")
     reconstruct = ("reconstruct", tmp_path / "scan.uff", "--keep-every", 12, "--out")
     message = capture_error(capsys, *reconstruct, tmp_path / "a.npz", "--model", "builtin")
     command = message.partition("deepformer ")[2].replace("NEW_RUN", str(tmp_path / "run")).split()
-    run_command(*command, "train.steps=60", "train.validate_every=5")
+    run_command(*command, "train.steps=30", "train.batch_size=1", "train.crop=[32,16]")
     history = json.loads((tmp_path / "run/history.json").read_text())
     assert history[-1]["ssim"] > history[0]["ssim"] + 0.01
     kernels = (

@@ -10,7 +10,6 @@ The module and its weights compute what they did. Around them, four things diffe
 weights_1/declutter holds the shipped weights, and weights_1/declutter_small those of the run.
 """
 
-import shutil
 from pathlib import Path
 
 import jax
@@ -98,13 +97,3 @@ def test_only_the_stored_run_reuses_its_targets_from_before_the_edge_gain():
     config, fingerprint = Config(**description.config), description.dataset_fingerprint
     assert create_builder(config, fingerprint).manifest.fingerprint == fingerprint
     assert create_builder(config).manifest.fingerprint != fingerprint
-
-
-@pytest.mark.slow
-def test_stored_run_trains_further(tmp_path):
-    root = shutil.copytree(STORED / "format_2", tmp_path / "stored")
-    config = Run(root / "declutter").read_description().config
-    config["data"]["cache_dir"], config["train"]["steps"] = root / "datasets", 20
-    before, after = df.train_model(Config(**config), root / "declutter").read_history()
-    assert (before.step, after.step) == (10, 20)
-    assert after.psnr > before.psnr
