@@ -80,9 +80,9 @@ def open_test_sources(
 
 def open_sources(path: Path, adjustments: Adjustments | None) -> list[Source]:
     """Open each recording, labelled with its first two directory names without validation."""
-    directory = path if formats.is_collection(path) else path.parent
-    files = formats.find_recordings(path) if formats.is_collection(path) else [path]
-    return _open_files(files, directory, adjustments)
+    if formats.is_collection(path):
+        return _open_files(formats.find_recordings(path), path, adjustments)
+    return _open_files([path], path.parent, adjustments)
 
 
 def label_sources(sources: Sequence[Source], prefix: Sequence[str] = ()) -> list[Source]:

@@ -27,6 +27,7 @@ def anonymize_frames(frames: Sequence[FrameId]) -> list[FrameId]:
     def get_alias(label: str, name: str) -> str:
         if name not in aliases[label]:
             aliases[label][name] = f"{label}_{len(aliases[label])}"
+            log_alias(aliases[label][name], name)
         return aliases[label][name]
 
     def anonymize_frame(frame: FrameId) -> FrameId:
@@ -39,11 +40,7 @@ def anonymize_frames(frames: Sequence[FrameId]) -> list[FrameId]:
         }
         return frame.model_copy(update=labels)
 
-    anonymized = [anonymize_frame(frame) for frame in frames]
-    for mapping in aliases.values():
-        for name, alias in mapping.items():
-            log_alias(alias, name)
-    return anonymized
+    return [anonymize_frame(frame) for frame in frames]
 
 
 def log_alias(alias: str, name: object) -> None:

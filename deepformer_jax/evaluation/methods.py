@@ -127,15 +127,10 @@ def create_baseline_methods(subsamplings: Iterable[Subsampling]) -> list[Evaluat
 def create_mean_image_method(dataset: Dataset, subsampling: Subsampling) -> EvaluatedMethod:
     """Return a memorisation baseline, for test frames that show the training scene."""
     range_db = dataset.manifest.recipe.dynamic_range_db
-    indices = range(len(dataset.splits["train"]))
-    bmode_sum = sum(
-        to_bmode(
-            dataset.read_target("train", i),
-            dataset.acquire_frame("train", i, subsampling).reference_level,
-            range_db,
-        )
-        for i in indices
-    )
+    indices, bmode_sum = range(len(dataset.splits["train"])), 0.0
+    for index in indices:
+        level = dataset.acquire_frame("train", index, subsampling).reference_level
+        bmode_sum += to_bmode(dataset.read_target("train", index), level, range_db)
 
     def compute_envelope(acquired: AcquiredFrame) -> Envelope:
         return np.asarray(to_envelope(bmode_sum / len(indices), acquired.reference_level, range_db))

@@ -34,10 +34,8 @@ def measure_phantoms(
     scanner: Scanner, recipe: Recipe, methods: Sequence[EvaluatedMethod], runs: Sequence[TrainedRun]
 ) -> list[dict[str, Any]]:
     """Return one row for each method; none unless the scan is linear and includes the phantoms."""
-    acquisition, positions_m = (
-        scanner.create_acquisition(),
-        phantoms.compute_standard_points_m(scanner),
-    )
+    acquisition = scanner.create_acquisition()
+    positions_m = phantoms.compute_standard_points_m(scanner)
     grid = create_default_grid(acquisition, recipe.grid)
     is_in_range = all(grid.z_m.min() < z_m < grid.z_m.max() for _, z_m in positions_m)
     if grid.scan != "linear" or not is_in_range:
@@ -63,7 +61,7 @@ def measure_phantoms(
             return method.compute_envelope(AcquiredFrame(on_grid, frame, level))
 
         return {
-            **describe_method(method, create_pipeline(acquisition, Options(recipe=recipe)).plan),
+            **describe_method(method, acquisition),
             **_measure_cyst(form_envelope(cyst, grid), grid, scanner),
             **_measure_points(form_envelope(points, fine_grid), fine_grid, scanner),
             "line_step_m": float(np.median(fine_grid.line_step_m)),

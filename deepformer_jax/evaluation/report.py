@@ -71,14 +71,10 @@ def write_report(
     subsamplings = [network.subsampling for network in networks if network.subsampling != FULL]
     subsamplings = subsamplings or [FULL]
     beamformers = [*networks, *methods.create_baseline_methods([*subsamplings, *baselines])]
-    memorisation_baselines = []
-    is_single_recording = (
-        len({frame.digest for split in dataset.splits.values() for frame in split}) == 1
-    )
-    if is_single_recording and "train" in dataset.splits:
-        memorisation_baselines = [methods.create_mean_image_method(dataset, subsamplings[0])]
-
-    scored_methods = [*beamformers, *memorisation_baselines]
+    scored_methods = list(beamformers)
+    digests = {frame.digest for split in dataset.splits.values() for frame in split}
+    if len(digests) == 1 and "train" in dataset.splits:
+        scored_methods.append(methods.create_mean_image_method(dataset, subsamplings[0]))
     read_clean_image = create_clean_image_reader(dataset, cohort)
     scores = score_frames(dataset, scored_methods, frames, read_clean_image, progress)
     scanner = cohort.scanner if dataset.manifest.simulated and not cohort.varied else None

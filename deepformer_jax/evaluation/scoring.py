@@ -8,6 +8,7 @@ import numpy as np
 import scipy.stats
 
 from deepformer_jax._utils.progress import Progress
+from deepformer_jax.acquisition import Acquisition
 from deepformer_jax.core.delays.plan import Plan
 from deepformer_jax.core.display import to_bmode
 from deepformer_jax.core.similarity import compute_similarity
@@ -73,7 +74,7 @@ def summarize_scores(
     own_metric_names = ("own_ssim", "own_psnr") if method.fully_sampled else ()
     clean_metric_names = () if scores[0].clean_ssim is None else ("clean_ssim", "clean_psnr")
     return {
-        **describe_method(method, plan),
+        **describe_method(method, plan.acquisition),
         **_compute_statistics(scores, "ssim", "psnr", *own_metric_names, *clean_metric_names),
         **_compare_with_baseline(
             method, f"{get_baseline_name(plan.recipe.target)}_multiline", scores_by_method
@@ -89,9 +90,9 @@ def summarize_scores(
     }
 
 
-def describe_method(method: EvaluatedMethod, plan: Plan) -> dict[str, Any]:
-    """Return the method's name and run, and its effective sub-sampling for `plan`."""
-    subsampling = method.subsampling.normalize_for(plan.acquisition)
+def describe_method(method: EvaluatedMethod, acquisition: Acquisition) -> dict[str, Any]:
+    """Return the method's name and run, and its effective sub-sampling for `acquisition`."""
+    subsampling = method.subsampling.normalize_for(acquisition)
     return {
         "method": method.method,
         "run": method.run,
@@ -100,9 +101,8 @@ def describe_method(method: EvaluatedMethod, plan: Plan) -> dict[str, Any]:
     }
 
 
-def compute_frame_rate_hz(plan: Plan) -> float:
+def compute_frame_rate_hz(acquisition: Acquisition) -> float:
     """Return the maximum frame rate, with one round trip to the maximum depth per transmit."""
-    acquisition = plan.acquisition
     round_trip_s = 2 * acquisition.depth_range_m[1] / acquisition.sound_speed_m_s
     return 1 / (len(acquisition.transmits) * round_trip_s)
 
@@ -114,11 +114,7 @@ def _score_frame(
     methods: Sequence[EvaluatedMethod],
     clean: Envelope | None,
 ) -> dict[EvaluatedMethod, Score]:
-    subsamplings = {method.subsampling for method in methods}
-    acquired = {
-        subsampling: dataset.acquire_frame("test", index, subsampling)
-        for subsampling in subsamplings
-    }
+    acquired = {m.subsampling: dataset.acquire_frame("test", index, m.subsampling) for m in methods}
     envelopes, seconds = {}, {}
     for method in methods:
         start = time.perf_counter()
@@ -145,7 +141,7 @@ def _score_frame(
         if clean is not None:
             clean_ssim, clean_psnr = compare_with_clean(envelope, clean, method.is_coherence)
         ssim, psnr = compute_similarity(bmode, target)
-        speed = seconds[method], compute_frame_rate_hz(plan)
+        speed = seconds[method], compute_frame_rate_hz(plan.acquisition)
         return Score(frame, ssim, psnr, own_ssim, own_psnr, *speed, clean_ssim, clean_psnr)
 
     return {method: score_method(method) for method in methods}

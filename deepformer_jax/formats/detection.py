@@ -6,11 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import h5py
+
 from deepformer_jax._utils.errors import InputError, add_error_context
 from deepformer_jax.acquisition import Recording
 from deepformer_jax.formats import common, containers, picmus, supra, uff, verasonics, zea
 from deepformer_jax.formats.common import translate_read_errors
-from deepformer_jax.formats.containers import hdf5
 from deepformer_jax.formats.iq.conversion import IqKeys
 from deepformer_jax.formats.parts import Part
 
@@ -37,7 +38,7 @@ class Contents(NamedTuple):
 
 def detect_contents(path: Path) -> Contents:
     if path.suffix.lower() in containers.HDF5_SUFFIXES:
-        with hdf5.open_file(path) as file:
+        with h5py.File(path, "r") as file:
             module = next((module for module in HDF5_FORMATS if module.matches_format(file)), None)
             return Contents(module, module is uff and uff.has_only_images(file), bool(module))
     with containers.open_tree(path) as tree:
@@ -106,7 +107,7 @@ def _read_bare(path: Path, sidecar_file: Path) -> list[Part]:
 
 
 def _read_hdf5(module: Any, keys: IqKeys, path: Path) -> list[Part]:
-    with hdf5.open_file(path) as file:
+    with h5py.File(path, "r") as file:
         return module.read(path, file, keys)
 
 

@@ -53,10 +53,14 @@ def simulate(
         return phantom(acoustics.create_lattice(scanner), (index + 0.5) / n_frames)
 
     def read_frame(index: int) -> np.ndarray:
-        compute_rf = simulate_full_wave_echoes if is_full_wave else simulate_echoes
-        rf = compute_rf(scanner, create_scatterers(index), conditions, seed)
-        if np.isfinite(conditions.reverberation_db) and not is_full_wave:
-            rf += simulate_reverberation(scanner, conditions, [seed, 4, index])
+        scatterers = create_scatterers(index)
+        if is_full_wave:  # it includes the wall's reverberation
+            spectra = full_wave.compute_channel_spectra(scanner, scatterers, conditions, seed)
+            rf = receiver.compute_waveforms(scanner, conditions, jnp.asarray(spectra))
+        else:
+            rf = simulate_echoes(scanner, scatterers, conditions, seed)
+            if np.isfinite(conditions.reverberation_db):
+                rf += simulate_reverberation(scanner, conditions, [seed, 4, index])
         return receiver.digitize_rf(
             scanner, conditions, rf, np.random.default_rng([seed, 2, index])
         )
@@ -94,14 +98,6 @@ def simulate_echoes(
     )
     spectra = fire_transmits(scanner, conditions, blocks, response)
     return receiver.compute_waveforms(scanner, conditions, spectra)
-
-
-def simulate_full_wave_echoes(
-    scanner: Scanner, scatterers: ScattererMap, conditions: Conditions, seed: int
-) -> RF:
-    """Return the element RF with the wall's reverberation, on the scale of `simulate_echoes`."""
-    spectra = full_wave.compute_channel_spectra(scanner, scatterers, conditions, seed)
-    return receiver.compute_waveforms(scanner, conditions, jnp.asarray(spectra))
 
 
 def _compute_clean_spectra(

@@ -3,7 +3,6 @@
 import contextlib
 import importlib.metadata
 import json
-import os
 import shutil
 from collections.abc import Generator
 from pathlib import Path
@@ -103,9 +102,7 @@ class Run(StoredRun):
         return [Record(), *self.checkpoints.read_valid_records()][-1]
 
     def read_history(self) -> list[Validation]:
-        """Return the history of the last checkpoint with a valid record, without reading arrays."""
-        records = self.checkpoints.read_valid_records(verify_arrays=False)
-        return list(records[-1].history) if records else []
+        return list(self.read_latest_record().history)
 
     def write_history(self, record: Record) -> None:
         """Write `history.json`, a human-readable copy. The checkpoints are authoritative."""
@@ -115,13 +112,6 @@ class Run(StoredRun):
 
 def _is_vacant(path: Path) -> bool:
     return not (any(path.iterdir()) if path.is_dir() else path.exists())
-
-
-def open_run(
-    run: str | os.PathLike[str], network: Network | None = None, target: Target | None = None
-) -> Run:
-    """Return a `Run` for a directory. A `Run` is returned as is, with its own objects."""
-    return run if isinstance(run, Run) else Run(Path(run), network, target)
 
 
 def get_library_versions() -> dict[str, str]:

@@ -31,7 +31,7 @@ from deepformer_jax.models import SHIPPED_NAMES, shipped
 from deepformer_jax.models.model import DISPLAY_KEYS
 from deepformer_jax.models.registry import Network
 from deepformer_jax.models.storage.checkpoints import Validation
-from deepformer_jax.training.run import Run, open_run
+from deepformer_jax.training.run import Run
 from deepformer_jax.training.stored_datasets import load_training_frame_ids, open_stored_dataset
 from deepformer_jax.workflows.config import Config
 from deepformer_jax.workflows.dataset_building import create_builder, open_and_split_sources
@@ -64,17 +64,19 @@ def evaluate_runs(
     """
     require_type("runs", runs, list, tuple)
     require_type("baselines", baselines, list, tuple)
-    for name, values, types in (
-        ("a run", runs, (str, os.PathLike)),
-        ("a baseline", baselines, (Subsampling,)),
-    ):
-        for value in values:
-            require_type(name, value, *types)
+    for run in runs:
+        require_type("a run", run, str, os.PathLike)
+    for baseline in baselines:
+        require_type("a baseline", baseline, Subsampling)
     if not runs:
         raise InputError("runs is empty; specify at least one run to evaluate")
     directory = get_report_directory(runs, out)
     check_report_directory(directory)
-    stored_runs = [open_run(run, network, target) for run in runs if run not in SHIPPED_NAMES]
+    stored_runs = [
+        run if isinstance(run, Run) else Run(Path(run), network, target)  # a Run has its objects
+        for run in runs
+        if run not in SHIPPED_NAMES
+    ]
     stored_runs = list({run.directory.resolve(): run for run in stored_runs}.values())
     trained_runs = _restore_runs(stored_runs)
     trained_runs += [_load_shipped_run(name) for name in SHIPPED_NAMES if name in runs]
@@ -103,9 +105,7 @@ def evaluate_runs(
 
 def get_report_directory(runs: Sequence[str | os.PathLike[str]], out: str | Path | None) -> Path:
     stored_runs = [Path(run) for run in runs if run not in SHIPPED_NAMES]
-    return (
-        Path(out) if out else (stored_runs[0] / "eval" if stored_runs else Path(f"{runs[0]}_eval"))
-    )
+    return Path(out or (stored_runs[0] / "eval" if stored_runs else f"{runs[0]}_eval"))
 
 
 def _load_local_config(run: TrainedRun) -> Config:

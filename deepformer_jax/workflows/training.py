@@ -1,12 +1,11 @@
 """Training a model from a config, or resuming its run."""
 
 import contextlib
+import dataclasses
 import logging
 import os
 from pathlib import Path
 
-import jax
-import numpy as np
 import optax
 
 from deepformer_jax._utils import yaml_settings
@@ -25,7 +24,6 @@ from deepformer_jax.datasets.split import (
 )
 from deepformer_jax.datasets.targets import Target
 from deepformer_jax.models import SHIPPED_NAMES
-from deepformer_jax.models.architecture import compute_variable_shapes
 from deepformer_jax.models.coverage import summarize_scan
 from deepformer_jax.models.model import Model
 from deepformer_jax.models.registry import Network, resolve_architecture
@@ -117,7 +115,9 @@ def train_model(
             dataset = Dataset(builder.build(progress))
             spec = _create_spec(config, dataset)
             if isinstance(start, Model):
-                _check_weight_shapes(start, spec)
+                channels = f"{start.spec.channels} channels, and the data {spec.channels}"
+                with add_error_context(f"train.start_from has {channels}"):
+                    weights.check_variable_shapes(dataclasses.replace(start, spec=spec))
             if parallel.is_primary_process():
                 is_finished = isinstance(start, Record) and start.step == config.train.steps
                 if not (stored and is_finished):
@@ -194,15 +194,6 @@ def _create_spec(config: Config, dataset: Dataset) -> ModelSpec:
         depth_half_width=max(plan.geometry.depth_half_width for plan in plans),
         geometries=tuple(dict.fromkeys(map(summarize_scan, dict.fromkeys(supported_plans)))),
     )
-
-
-def _check_weight_shapes(start: Model, spec: ModelSpec) -> None:
-    expected = compute_variable_shapes(start.architecture, spec)
-    if jax.tree.map(np.shape, expected) != jax.tree.map(np.shape, start.variables):
-        raise InputError(
-            f"train.start_from: the weights are for {start.spec.channels} channels, "
-            f"and do not fit {spec.channels}"
-        )
 
 
 def _load_initial_model(

@@ -23,9 +23,7 @@ class GainArchitecture(QuickNATArchitecture):
 @pytest.mark.parametrize(
     ("step", "gradient", "expected_gradient"), [(0, 50.0, 50.0), (1, 50.0, 2.0), (1, 0.5, 0.5)]
 )
-def test_quicknat_clips_only_with_frozen_statistics(
-    step, gradient, expected_gradient
-):
+def test_quicknat_clips_only_with_frozen_statistics(step, gradient, expected_gradient):
     """The L1 loss's derivative in the gain is minus the features' value. Step 1 of 4 is frozen."""
     config = TrainConfig(steps=4, loss="l1")
     setup = TrainingSetup(GainArchitecture(), load_model("builtin").spec, config)

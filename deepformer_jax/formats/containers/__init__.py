@@ -33,7 +33,7 @@ def open_tree(path: Path, cache_size: int = 1) -> Generator[Group]:
     elif is_matlab_v7(path):
         yield matlab_v5.open_tree(path, cache_size)
     else:
-        with hdf5.open_file(path) as file:
+        with h5py.File(path, "r") as file:
             yield matlab.open_v73_tree(file) if suffix == ".mat" else hdf5.create_tree(file)
 
 
@@ -42,7 +42,7 @@ def read_numeric_attributes(path: Path, array_name: str) -> dict[str, Array]:
     if path.suffix.lower() not in HDF5_SUFFIXES or path.is_dir():
         return {}
     attributes = {}
-    with hdf5.open_file(path) as file:
+    with h5py.File(path, "r") as file:
         item = hdf5.get_member(file, array_name)
         for _ in range(array_name.count("/") + 2):
             for name in item.attrs:

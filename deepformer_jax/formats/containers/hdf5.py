@@ -1,6 +1,5 @@
 """HDF5 access that rejects links and external storage."""
 
-from pathlib import Path
 from typing import Any
 
 import h5py
@@ -16,10 +15,6 @@ from deepformer_jax.formats.containers.tree import (
     check_metadata_shape,
     convert_to_number,
 )
-
-
-def open_file(path: Path) -> h5py.File:
-    return h5py.File(path, "r")
 
 
 def has_member(group: h5py.Group, name: str) -> bool:
@@ -100,9 +95,7 @@ def require_readable(item: h5py.HLObject, name: str) -> h5py.HLObject:
 
 def read_array(group: h5py.Group, name: str) -> np.ndarray:
     """Read a numeric metadata field as float64."""
-    dataset = get_member(group, name)
-    if not _is_numeric(dataset, "biuf"):
-        raise InputError(f"{name} is {_describe_type(dataset)}; expected real numbers")
+    dataset = get_sample_dataset(group, name, "biuf")
     check_metadata_shape(name, dataset.shape)
     values = np.empty(dataset.shape, dataset.dtype)
     dataset.id.read(h5py.h5s.ALL, h5py.h5s.ALL, values)
@@ -116,11 +109,13 @@ def read_number(group: h5py.Group, name: str, default: float | None = None) -> f
     return convert_to_number(name, read_array(group, name))
 
 
-def get_sample_dataset(group: h5py.Group, name: str) -> h5py.Dataset:
-    """Return the dataset `name`, which must contain real numbers."""
+def get_sample_dataset(group: h5py.Group, name: str, kinds: str = "iuf") -> h5py.Dataset:
+    """Return the dataset `name`, which must contain real numbers of NumPy's `kinds`."""
     dataset = get_member(group, name)
-    if not _is_numeric(dataset, "iuf"):
-        raise InputError(f"{name} is {_describe_type(dataset)}; expected real numbers")
+    if not _is_numeric(dataset, kinds):
+        is_group = isinstance(dataset, h5py.Group)
+        actual = "a group" if is_group else f"{dataset.dtype} of shape {dataset.shape}"
+        raise InputError(f"{name} is {actual}; expected real numbers")
     return dataset
 
 
@@ -138,10 +133,6 @@ def create_tree(item: h5py.HLObject) -> Any:
 
         return Array(item.shape, read_complex)
     return None
-
-
-def _describe_type(item: h5py.Group | h5py.Dataset) -> str:
-    return "a group" if isinstance(item, h5py.Group) else f"{item.dtype} of shape {item.shape}"
 
 
 def _is_numeric(item: h5py.HLObject, kinds: str) -> bool:

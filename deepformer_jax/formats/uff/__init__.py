@@ -88,7 +88,7 @@ def _read_channel_data(path: Path, file: h5py.File, name: str, keys: IqKeys) -> 
     is_partial = hdf5.read_number(group, "N_active_elements", float(n_channels)) < n_channels
 
     def read_samples(index: tuple[int, ...]) -> np.ndarray:
-        with hdf5.open_file(path) as file:
+        with h5py.File(path, "r") as file:
             arrays = [hdf5.get_member(file, name)[index] for name in dataset_names]
         return arrays[0] + np.complex64(1j) * arrays[1] if imaginary else arrays[0]
 

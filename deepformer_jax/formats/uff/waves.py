@@ -9,16 +9,14 @@ from jaxtyping import Bool, Float
 from deepformer_jax._utils.errors import InputError
 from deepformer_jax.acquisition import Probe, Transmits, project_onto_ray
 from deepformer_jax.acquisition.firing import IdealWaves
+from deepformer_jax.acquisition.transmits import PerTransmit
 from deepformer_jax.formats import common
 from deepformer_jax.formats.containers import hdf5
-from deepformer_jax.formats.sequences import firing
+from deepformer_jax.formats.sequences.firing import Points, TransmitMask, compute_apertures_m
 
 PLANE, SPHERICAL = 0, 1
 TOLERANCE_M = 1e-6
 """The tolerance on z = 0 for an element source whose azimuth of ±π/2 is stored as float32."""
-
-Points = Float[np.ndarray, "2 wave"]
-PerWave = Float[np.ndarray, " wave"]
 
 
 class _Sources(NamedTuple):
@@ -27,8 +25,8 @@ class _Sources(NamedTuple):
     file_origin_m: Float[np.ndarray, "2 1"]
     source_m: Points
     stated_origin_m: Points
-    is_plane: Bool[np.ndarray, " wave"]
-    azimuth_rad: PerWave
+    is_plane: Bool[np.ndarray, " transmit"]
+    azimuth_rad: PerTransmit
 
 
 def read_transmits(
@@ -44,7 +42,7 @@ def read_transmits(
     if not waves:
         raise InputError("sequence has no waves")
 
-    def read_wave_field(name: str, *default: float) -> PerWave:
+    def read_wave_field(name: str, *default: float) -> PerTransmit:
         return np.array([hdf5.read_number(wave, name, *default) for wave in waves])
 
     wavefront = read_wave_field("wavefront", float(SPHERICAL))
@@ -68,7 +66,7 @@ def read_transmits(
     rays, to_origin_m = _compute_rays(probe, sources, transmit_mask)
     assumed_m = common.estimate_aperture_m(probe, rays[2])
     aperture_m = np.where(
-        transmit_mask.any(axis=1), firing.compute_apertures_m(probe, transmit_mask), assumed_m
+        transmit_mask.any(axis=1), compute_apertures_m(probe, transmit_mask), assumed_m
     )
     start_s = hdf5.read_number(group, "initial_time") + read_wave_field("delay", 0.0)
     # A wave from one element has no other, whatever its apodization says.
@@ -82,8 +80,8 @@ def read_transmits(
 
 
 def _compute_rays(
-    probe: Probe, sources: _Sources, transmit_mask: firing.TransmitMask
-) -> tuple[IdealWaves, PerWave]:
+    probe: Probe, sources: _Sources, transmit_mask: TransmitMask
+) -> tuple[IdealWaves, PerTransmit]:
     """Return the waves, and the distance that each travels from time zero to its origin."""
     file_origin_m, source_m, stated_origin_m, is_plane, azimuth_rad = sources
     distance_m = np.hypot(*(source_m - file_origin_m))
@@ -123,7 +121,7 @@ def _compute_rays(
     return (origin_x_m, angle_rad, focus_m), to_origin_m
 
 
-def _infer_origins_x_m(probe: Probe, foci_m: Points, transmit_mask: firing.TransmitMask) -> PerWave:
+def _infer_origins_x_m(probe: Probe, foci_m: Points, transmit_mask: TransmitMask) -> PerTransmit:
     """Infer the origins when the file stores only zeros, which is correct only for a sector."""
     x_m, z_m = foci_m
     if np.ptp(np.hypot(x_m, z_m)) < TOLERANCE_M < np.ptp(z_m):
@@ -145,7 +143,7 @@ def _infer_origins_x_m(probe: Probe, foci_m: Points, transmit_mask: firing.Trans
     return np.zeros_like(x_m)
 
 
-def _convert_to_cartesian(distance_m: PerWave, azimuth_rad: PerWave) -> Points:
+def _convert_to_cartesian(distance_m: PerTransmit, azimuth_rad: PerTransmit) -> Points:
     return distance_m * np.stack([np.sin(azimuth_rad), np.cos(azimuth_rad)])
 
 

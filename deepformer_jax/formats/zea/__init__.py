@@ -93,7 +93,7 @@ def _read_track(path: Path, file: h5py.File, track: str, keys: IqKeys) -> list[P
 
         def read_frame(index: int, transmit: int | slice = slice(None)) -> np.ndarray:
             selection = transmit if len(indices) == n_transmits else indices[transmit]
-            with hdf5.open_file(path) as file:
+            with h5py.File(path, "r") as file:
                 samples = hdf5.get_member(file, dataset_name)[index, selection]
             real, *imaginary = np.moveaxis(samples, -1, 0).mT
             return real + np.complex64(1j) * imaginary[0] if imaginary else real

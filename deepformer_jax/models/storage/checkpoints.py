@@ -56,16 +56,13 @@ class Checkpoints:
     def list_steps(self) -> list[int]:
         return sorted(int(path.name) for path in self.directory.glob("*") if path.name.isdecimal())
 
-    def read_valid_records(self, *, verify_arrays: bool = True) -> list[Record]:
+    def read_valid_records(self) -> list[Record]:
         """Return the records of valid checkpoints in step order, and log the corrupt ones.
-
-        Args:
-            verify_arrays: If false, only the checksum of each `record.json` is verified.
 
         Raises:
             InputError: There are checkpoints, and all are corrupt.
         """
-        records = self._scan_records(verify_arrays)
+        records = self._scan_records()
         if records and not any(records.values()):
             raise InputError(
                 f"{self.directory}: all checkpoints are corrupt; delete the directory to restart"
@@ -108,7 +105,7 @@ class Checkpoints:
             record: Its `step` names the checkpoint.
         """
         destination, records = self.directory / str(record.step), []
-        for step, earlier_record in self._scan_records(verify_arrays=True).items():
+        for step, earlier_record in self._scan_records().items():
             if earlier_record:
                 records.append(earlier_record)
                 continue
@@ -145,22 +142,21 @@ class Checkpoints:
             (self.directory / str(step)).rename(self.directory / f"{TEMPORARY_PREFIX}{step}")
         remove_all_directories(self.directory)
 
-    def _scan_records(self, verify_arrays: bool) -> dict[int, Record | None]:
+    def _scan_records(self) -> dict[int, Record | None]:
         """Return each step's record, or None if corrupt, for one consistent directory listing."""
         records: dict[int, Record | None] = {}
         # A concurrent training adds and deletes checkpoints while they are being read.
         while unread_steps := set(steps := self.list_steps()) - set(records):
-            records |= {step: self._read_record(step, verify_arrays) for step in unread_steps}
+            records |= {step: self._read_record(step) for step in unread_steps}
         return {step: records[step] for step in steps}
 
-    def _read_record(self, step: int, verify_arrays: bool) -> Record | None:
+    def _read_record(self, step: int) -> Record | None:
         directory = self.directory / str(step)
         with contextlib.suppress(FileNotFoundError):
             listing = (directory / CHECKSUMS_FILE).read_bytes()
-            expected = set(listing.splitlines() if verify_arrays else listing.splitlines()[-1:])
-            paths = files.list_files(directory) if verify_arrays else [directory / RECORD_FILE]
+            expected = set(listing.splitlines())
             # Unlisted files, such as .DS_Store, are ignored.
-            actual = set(_list_checksums(directory, paths).splitlines())
+            actual = set(_list_checksums(directory, files.list_files(directory)).splitlines())
             if listing.endswith(f"{RECORD_FILE}\n".encode()) and expected <= actual:
                 return Record.model_validate_json((directory / RECORD_FILE).read_bytes())
         return None
