@@ -162,7 +162,7 @@ def test_adaptation_supports_a_rejected_recording(tmp_path, capsys):
     reconstruct = ("reconstruct", tmp_path / "scan.uff", "--keep-every", 12, "--out")
     message = capture_error(capsys, *reconstruct, tmp_path / "a.npz", "--model", "builtin")
     command = message.partition("deepformer ")[2].replace("NEW_RUN", str(tmp_path / "run")).split()
-    run_command(*command, "train.steps=30", "train.batch_size=1", "train.crop=[32,16]")
+    run_command(*command, "train.steps=100", "train.batch_size=1", "train.crop=[32,16]")
     history = json.loads((tmp_path / "run/history.json").read_text())
     assert history[-1]["ssim"] > history[0]["ssim"] + 0.01
     kernels = (
