@@ -218,6 +218,8 @@ def simulate(
     out: Path,
     phantom: str = "carotid",
     frames: int = 1,
+    like: Path | None = None,
+    part: str | None = None,
     config: ConfigName = "paper",
     overrides: Overrides = (),
 ) -> None:
@@ -227,14 +229,18 @@ def simulate(
         out: A new .uff file.
         phantom: carotid, thyroid, biceps, forearm, points, cyst, or a greyscale image file.
         frames: The number of frames.
+        like: A recording whose probe, sequence and sampling replace the config's.
+        part: The index or name of its part.
     """
+    from deepformer_jax.formats import open_recording
     from deepformer_jax.formats.uff.writer import write_uff
     from deepformer_jax.simulation.catalogue import simulate_named
     from deepformer_jax.workflows.config import load_config
 
     if out.suffix.lower() != ".uff" or out.exists():
         raise InputError(f"{out}: the output must be a new file whose name ends in .uff")
-    recording = simulate_named(phantom, load_config(config, overrides).data.cohort, frames)
+    cohort = load_config(config, overrides).data.cohort
+    recording = simulate_named(phantom, cohort, frames, like and open_recording(like, part))
     with show_progress_bars() as progress:
         write_uff(recording, out, progress)
     print(f"Wrote {out}")

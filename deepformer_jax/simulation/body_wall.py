@@ -82,5 +82,5 @@ def draw_reverberation_envelope(
     scanner: Scanner, rng: np.random.Generator
 ) -> Float[np.ndarray, " sample"]:
     """Draw an amplitude that rises from the skin, then decays, and is 1 at mid-depth."""
-    depth = np.linspace(0, 1, scanner.n_samples)
+    depth = np.linspace(0, 1, scanner.create_acquisition().n_samples)
     return np.tanh(depth / 0.15) * 10 ** (rng.uniform(-16, 3) * (depth - 0.5) / 20)

@@ -6,16 +6,26 @@ from typing import cast, get_args
 import numpy as np
 from PIL import Image
 
-from deepformer_jax._utils.errors import InputError
+from deepformer_jax._utils.errors import InputError, add_error_context
 from deepformer_jax.acquisition import Recording
 from deepformer_jax.simulation import phantoms
 from deepformer_jax.simulation.anatomy.phantom import Anatomy
 from deepformer_jax.simulation.cohort import Cohort, simulate_sweep
+from deepformer_jax.simulation.recorded_scanner import create_recorded_scanner
 from deepformer_jax.simulation.scan import simulate
 
 
-def simulate_named(name: str, cohort: Cohort, n_frames: int) -> Recording:
-    """Simulate an anatomy of a non-cohort subject, or a phantom or image in an ideal medium."""
+def simulate_named(
+    name: str, cohort: Cohort, n_frames: int, like: Recording | None = None
+) -> Recording:
+    """Simulate an anatomy of a non-cohort subject, or a phantom or image in an ideal medium.
+
+    The scanner is that of `like`, if given.
+    """
+    if like is not None:
+        with add_error_context(f"{like.name} cannot be simulated"):
+            scanner = create_recorded_scanner(like.acquisition, cohort.scanner)
+        cohort = cohort.model_copy(update={"scanner": scanner, "varied": False})
     if n_frames < 1:
         raise InputError(f"the frame count must be at least 1, not {n_frames}")
     if name in get_args(Anatomy):

@@ -81,12 +81,16 @@ def draw_element_response(
 def compute_effective_firing_times_s(
     scanner: Scanner, conditions: Conditions
 ) -> Float[np.ndarray, "transmit element"]:
-    """Return the firing times plus the echo delay due to tissue motion, relative to mid-frame."""
+    """Return firing times on the clock of `compute_sample_times_s`, and 0 for inactive elements.
+
+    They include the echo delay due to tissue motion, relative to mid-frame.
+    """
     interval_s = scanner.n_samples / scanner.sampling_frequency_hz
-    transmit_count = len(scanner.origin_x_m)
-    transmit_times_s = (np.arange(transmit_count) - (transmit_count - 1) / 2) * interval_s
+    start_s = scanner.create_acquisition().transmits.first_sample_s
+    transmit_times_s = (np.arange(len(start_s)) - (len(start_s) - 1) / 2) * interval_s
     motion_s = 2 * conditions.axial_speed_m_s * transmit_times_s / scanner.sound_speed_m_s
-    return scanner.compute_firing_times_s() + motion_s[:, None]
+    offset_s = motion_s + (np.median(start_s) - start_s)
+    return np.nan_to_num(scanner.compute_firing_times_s() + offset_s[:, None])
 
 
 def draw_log_uniform(rng: np.random.Generator, low: float, high: float) -> float:

@@ -28,7 +28,7 @@ def compute_waveforms(
     attenuation = _compute_attenuation(
         scanner, conditions.attenuation_db_cm_mhz * conditions.sound_speed_ratio
     )
-    phasors = np.exp(2j * np.pi * frequency_hz[:, None] * _compute_sample_times_s(scanner))
+    phasors = np.exp(2j * np.pi * frequency_hz[:, None] * scanner.compute_sample_times_s())
     basis = (pulse[:, None] * attenuation * phasors / _compute_speckle_rms(scanner)).astype(
         np.complex64
     )
@@ -55,7 +55,7 @@ def compute_depth_gain(scanner: Scanner, conditions: Conditions) -> Float[np.nda
     power_fraction = (
         power @ _compute_attenuation(scanner, conditions.compensation_db_cm_mhz) ** 2 / power.sum()
     )
-    depth_m = _compute_sample_times_s(scanner) * scanner.sound_speed_m_s / 2
+    depth_m = scanner.compute_sample_times_s() * scanner.sound_speed_m_s / 2
     # At depths below the aperture width, the lateral distance to the beam dominates.
     spreading = np.hypot(depth_m, scanner.n_active_elements * scanner.pitch_m / 2) / scanner.focus_m
     return SPECKLE_RMS * 10 ** (conditions.gain_db / 20) * np.sqrt(spreading / power_fraction)
@@ -64,7 +64,7 @@ def compute_depth_gain(scanner: Scanner, conditions: Conditions) -> Float[np.nda
 def _compute_attenuation(
     scanner: Scanner, db_cm_mhz: float
 ) -> Float[np.ndarray, "frequency sample"]:
-    path_cm = 100 * scanner.sound_speed_m_s * _compute_sample_times_s(scanner)
+    path_cm = 100 * scanner.sound_speed_m_s * scanner.compute_sample_times_s()
     return 10 ** (-db_cm_mhz * compute_frequencies_hz(scanner)[:, None] / 1e6 * path_cm / 20)
 
 
@@ -79,10 +79,6 @@ def _compute_speckle_rms(scanner: Scanner) -> float:
     period_m = scanner.sound_speed_m_s / (frequency_hz[1] - frequency_hz[0]) / 2
     power = scanner.compute_pulse_spectrum(frequency_hz) ** 2 * beam_power
     return float(np.sqrt(power.sum() / 2 * period_m / scanner.focus_m))
-
-
-def _compute_sample_times_s(scanner: Scanner) -> Float[np.ndarray, " sample"]:
-    return np.arange(scanner.n_samples) / scanner.sampling_frequency_hz
 
 
 @jax.jit

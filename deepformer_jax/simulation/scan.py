@@ -134,22 +134,22 @@ def fire_transmits(
 ) -> Complex[Array, "frequency transmit channel"]:
     """Combine blocks of single-element echoes. `element_response` applies in both directions."""
     firing_s = compute_effective_firing_times_s(scanner, conditions)
-    firing_s, channels = jax.device_put((firing_s, scanner.select_aperture(scanner.channels)))
+    channels = scanner.create_acquisition().channel_element
+    sequence = jax.device_put((firing_s, scanner.compute_firing_weights(), channels))
     blocks = zip(
         full_matrices,
         acoustics.split_frequencies(acoustics.compute_frequencies_hz(scanner)),
         acoustics.split_frequencies(element_response),
         strict=True,
     )
-    return _join_blocks(scanner, (_fire_block(*block, firing_s, channels) for block in blocks))
+    return _join_blocks(scanner, (_fire_block(*block, sequence) for block in blocks))
 
 
 @jax.jit
-def _fire_block(
-    matrices: Array, frequency_hz: Array, response: Array, firing_s: Array, channels: Array
-) -> Array:
-    cycles = -frequency_hz[:, None, None] * jnp.nan_to_num(firing_s)[None]
-    drive = ~jnp.isnan(firing_s)[None] * compute_phasor(cycles) * response[:, None]
+def _fire_block(matrices: Array, frequency_hz: Array, response: Array, sequence: tuple) -> Array:
+    firing_s, weights, channels = sequence
+    cycles = -frequency_hz[:, None, None] * firing_s[None]
+    drive = weights[None] * compute_phasor(cycles) * response[:, None]
     received = acoustics.multiply_matrices(drive, matrices) * response[:, None]
     return jnp.take_along_axis(received, channels[None], axis=2)
 

@@ -157,11 +157,21 @@ class Scanner(Settings):
     def compute_firing_times_s(self) -> Float[np.ndarray, "transmit element"]:
         """Return each element's firing time relative to the origin's, or NaN if inactive."""
         acquisition = self.create_acquisition()
-        is_active = compute_element_weights(acquisition) > 0
+        is_active = compute_element_weights(acquisition) != 0
         if self.wave == "focused" and self.edge_aperture == "shifted":
             is_active[:] = False
             np.put_along_axis(is_active, self.select_aperture(self.transmit_elements), True, 1)
         return np.where(is_active, compute_element_delays_s(acquisition), np.nan)
+
+    def compute_firing_weights(self) -> Float[np.ndarray, "transmit element"]:
+        weights = self.create_acquisition().transmits.element_weights
+        return 1.0 * np.isfinite(self.compute_firing_times_s()) if weights is None else weights
+
+    def compute_sample_times_s(self) -> Float[np.ndarray, " sample"]:
+        """Return the times from the median transmit's time zero."""
+        acquisition = self.create_acquisition()
+        start_s = np.median(acquisition.transmits.first_sample_s)
+        return start_s + np.arange(acquisition.n_samples) / acquisition.sampling_frequency_hz
 
     def with_full_matrix(self) -> "Scanner":
         """Return the same probe, firing each element alone and receiving on all."""

@@ -108,9 +108,10 @@ def _write_wave(parent: h5py.Group, name: str, acquisition: Acquisition, index: 
     element_count = max(1, round(transmits.aperture_m[index] / probe.pitch_m))
     distance_m = np.abs(probe.compute_arc_m(probe.element_x_m) - probe.compute_arc_m(x_m))
     transmit_mask = np.argsort(np.argsort(distance_m)) < element_count
-    write_object(
-        wave, "apodization", "apodization", apodization_vector=transmit_mask.astype(np.float32)
+    weights = (
+        transmit_mask if transmits.element_weights is None else transmits.element_weights[index]
     )
+    write_object(wave, "apodization", "apodization", apodization_vector=weights.astype(np.float32))
 
 
 def _locate_source(

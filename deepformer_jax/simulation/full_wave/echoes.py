@@ -35,7 +35,7 @@ def check_size(scanner: Scanner, conditions: Conditions) -> None:
     period_count = scanner.n_samples * scanner.center_frequency_hz / scanner.sampling_frequency_hz
     step_count = 2 * POINTS_PER_WAVELENGTH * period_count
     # Each transmit runs in the medium and in the background.
-    run_count = 2 * len(scanner.origin_x_m)
+    run_count = 2 * len(scanner.create_acquisition().transmits)
     update_count = np.prod(_create_domain(scanner, conditions).shape) * step_count * run_count
     if update_count > MAX_CELL_UPDATES:
         raise InputError(
@@ -65,12 +65,12 @@ def compute_channel_spectra(
         domain,
         [medium],
         Elements.from_probe(scanner.probe, scanner.element_fill),
-        solver.Excitation(np.nan_to_num(delay_s), 1.0 * np.isfinite(delay_s), compute_response),
+        solver.Excitation(delay_s, scanner.compute_firing_weights(), compute_response),
         frequency_hz := acoustics.compute_frequencies_hz(scanner),
         scanner.n_samples / scanner.sampling_frequency_hz,
     )
     spectra *= compute_response(frequency_hz)[:, None] / area_per_amplitude_m
-    return np.take_along_axis(spectra, scanner.select_aperture(scanner.channels)[None], axis=2)
+    return np.take_along_axis(spectra, scanner.create_acquisition().channel_element[None], axis=2)
 
 
 def _create_domain(scanner: Scanner, conditions: Conditions) -> Domain:
