@@ -240,7 +240,9 @@ def simulate(
     if out.suffix.lower() != ".uff" or out.exists():
         raise InputError(f"{out}: the output must be a new file whose name ends in .uff")
     cohort = load_config(config, overrides).data.cohort
-    recording = simulate_named(phantom, cohort, frames, like and open_recording(like, part))
+    recording = simulate_named(
+        phantom, cohort, frames, open_recording(like, part) if like else None
+    )
     with show_progress_bars() as progress:
         write_uff(recording, out, progress)
     print(f"Wrote {out}")

@@ -58,9 +58,16 @@ def read(path: Path, file: h5py.File, keys: IqKeys) -> list[Part]:
     center_hz = stated_hz or CENTER_HZ
     if not (stated_hz or is_iq or np.isclose(sampling_hz, 4 * CENTER_HZ)):
         center_hz = common.estimate_center_frequency_hz(read_frame, shape, sampling_hz)
+    ones = np.ones(shape[0])
     acquisition = Acquisition(
         probe=probe,
-        transmits=Transmits(-center_m, angle_rad, np.inf, probe.width_m, start_s),
+        transmits=Transmits(
+            origin_x_m=-center_m * ones,
+            angle_rad=angle_rad,
+            focus_m=np.inf * ones,
+            aperture_m=probe.width_m * ones,
+            first_sample_s=start_s,
+        ),
         channel_element=np.tile(np.arange(shape[1]), (shape[0], 1)),
         n_samples=shape[2],
         sampling_frequency_hz=sampling_hz,

@@ -270,7 +270,12 @@ def _create_acquisition(metadata: _Metadata, center_hz: float) -> Acquisition:
     return Acquisition(
         probe=probe,
         transmits=Transmits(
-            origin_x_m, 0.0, focus_m, aperture_m, -delay_s, element_weights=weights
+            origin_x_m=origin_x_m,
+            angle_rad=np.zeros(n_transmits),
+            focus_m=np.full(n_transmits, focus_m),
+            aperture_m=np.full(n_transmits, aperture_m),
+            first_sample_s=-delay_s,
+            element_weights=weights,
         ),
         channel_element=np.where(elements <= last[:, None], elements, UNUSED).astype(int),
         n_samples=n_samples,

@@ -182,10 +182,16 @@ class Scanner(Settings):
     def create_acquisition(self) -> Acquisition:
         unfocused_m = {"plane-wave": np.inf, "diverging": -self.focus_m, "single-element": 0.0}
         focus_m = unfocused_m.get(self.wave, self.focus_m)
-        aperture_m = self.n_active_elements * self.pitch_m
+        ones = np.ones_like(self.origin_x_m)
         return Acquisition(
             probe=self.probe,
-            transmits=Transmits(self.origin_x_m, self.angle_rad, focus_m, aperture_m, 0.0),
+            transmits=Transmits(
+                origin_x_m=self.origin_x_m,
+                angle_rad=self.angle_rad,
+                focus_m=focus_m * ones,
+                aperture_m=self.n_active_elements * self.pitch_m * ones,
+                first_sample_s=0 * ones,
+            ),
             channel_element=self.select_aperture(self.channels),
             n_samples=self.n_samples,
             sampling_frequency_hz=self.sampling_frequency_hz,

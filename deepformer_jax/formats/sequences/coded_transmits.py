@@ -83,10 +83,16 @@ def decode_transmits(recording: Recording) -> Recording:
         traces = scipy.fft.ifft(decoded.transpose(1, 2, 0))[..., : coded.n_samples]
         return traces if coded.is_iq else 2 * traces.real
 
-    probe, x_m = coded.probe, coded.probe.element_x_m[elements]
+    x_m = coded.probe.element_x_m[elements]
     acquisition = dataclasses.replace(
         coded,
-        transmits=Transmits(x_m, probe.compute_normal_rad(x_m), 0.0, probe.pitch_m, -mean_s),
+        transmits=Transmits(
+            x_m,
+            coded.probe.compute_normal_rad(x_m),
+            0 * x_m,
+            coded.probe.pitch_m + 0 * x_m,
+            -mean_s,
+        ),
         channel_element=np.tile(coded.channel_element[0], (len(elements), 1)),
     )
     return dataclasses.replace(
