@@ -24,6 +24,7 @@ Name = Literal[
     "realtime_declutter",
     "gradient",
     "simulate",
+    "autofocus",
 ]
 IN_QUICKNAT = ("train_step", "train_step_small", "inference")
 

@@ -48,7 +48,7 @@ def create_row(
         "first_call_seconds": own.first_call_seconds,
         "peer_first_call_seconds": reference.first_call_seconds,
         "limit_seconds": limits,
-        "share_of_limit": max(limits.values()) / own.seconds,
+        "share_of_limit": max(limits.values(), default=0) / own.seconds,
         "work": work,
         "device": device,
         "peer_device": "cpu" if peer in ("ustb", "ultraspy", "pymust") else device,

@@ -3,6 +3,7 @@ from .acquisition import Acquisition as Acquisition
 from .acquisition import Probe as Probe
 from .acquisition import Transmits as Transmits
 from .acquisition.grid import Grid as Grid
+from .acquisition.sound_speed_map import SoundSpeedMap as SoundSpeedMap
 from .acquisition.subsampling import Subsampling as Subsampling
 from .core.beamformers.coherence import coherence_factor as coherence_factor
 from .core.beamformers.coherence import short_lag_spatial_coherence as short_lag_spatial_coherence
@@ -28,6 +29,7 @@ from .formats.recording import Recording as Recording
 from .imaging.adjustment import adjust as adjust
 from .imaging.autofocus.aberration import estimate_element_delays_s as estimate_element_delays_s
 from .imaging.autofocus.aberration import remove_element_delays as remove_element_delays
+from .imaging.autofocus.speed_map import estimate_sound_speed_map as estimate_sound_speed_map
 from .imaging.doppler import DopplerImage as DopplerImage
 from .imaging.doppler import DopplerImages as DopplerImages
 from .imaging.doppler import DopplerStream as DopplerStream
@@ -38,6 +40,8 @@ from .imaging.image_formation import form_image as form_image
 from .imaging.image_formation import to_bmode as to_bmode
 from .imaging.output import save_images as save_images
 from .imaging.output.doppler import save_doppler as save_doppler
+from .imaging.output.speed_map import load_sound_speed_map as load_sound_speed_map
+from .imaging.output.speed_map import save_sound_speed_map as save_sound_speed_map
 from .imaging.reconstructor import Reconstructor as Reconstructor
 from .imaging.stream import Images as Images
 from .imaging.stream import Stream as Stream

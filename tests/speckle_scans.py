@@ -52,9 +52,14 @@ def compute_element_fields():
     return (sinc * z_m / distance_m**1.5 * np.exp(1j * phase)).astype(np.complex64)
 
 
-def create_speckle_frames(acquisition, frame_count=1):
-    """Return (frame, transmit, channel, sample) RF. The frames' speckle is independent."""
+def create_speckle_frames(acquisition, frame_count=1, delays_s=0.0):
+    """Return (frame, transmit, channel, sample) RF. The frames' speckle is independent.
+
+    `delays_s` are added to the (element, scatterer) paths.
+    """
     fields, delay_s = compute_element_fields(), compute_element_delays_s(acquisition)
+    phasors = np.exp(-2j * np.pi * FREQUENCY_HZ[BAND, None, None] * delays_s)
+    fields = fields * phasors.astype(np.complex64)
     drive = np.exp(-2j * np.pi * FREQUENCY_HZ[BAND, None, None] * delay_s)
     drive *= compute_element_weights(acquisition) * PULSE_SPECTRUM[BAND, None, None]
     incident = drive.astype(np.complex64) @ fields

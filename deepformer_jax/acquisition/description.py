@@ -8,6 +8,7 @@ from jaxtyping import Int
 
 from deepformer_jax._utils.errors import InputError, convert_to_array, require_between, require_type
 from deepformer_jax.acquisition.probe import Probe
+from deepformer_jax.acquisition.sound_speed_map import SoundSpeedMap
 from deepformer_jax.acquisition.transmits import ELEMENT_FIELDS, Transmits
 
 UNUSED = -1
@@ -34,6 +35,7 @@ class Acquisition:
         sound_speed_m_s: The speed that the transmit delays were computed for.
         bandwidth_hz: The width of the pass band about the centre frequency, at −6 dB. Default:
             1.5 centre frequencies of RF, and all of IQ.
+        sound_speed_map: The medium, if it is not uniform. It changes the delays alone.
     """
 
     probe: Probe
@@ -45,6 +47,7 @@ class Acquisition:
     modulation_frequency_hz: float = 0.0
     sound_speed_m_s: float = 1540.0
     bandwidth_hz: float | None = None
+    sound_speed_map: SoundSpeedMap | None = None
 
     def __post_init__(self) -> None:
         require_type("probe", self.probe, Probe)
@@ -59,6 +62,9 @@ class Acquisition:
         if self.bandwidth_hz is not None:
             center_hz = self.center_frequency_hz
             require_between("bandwidth", self.bandwidth_hz, center_hz / 50, 2 * center_hz, "Hz")
+        require_type("sound_speed_map", self.sound_speed_map, SoundSpeedMap, optional=True)
+        if self.sound_speed_map:
+            object.__setattr__(self, "sound_speed_map", self.sound_speed_map.validate())
         check_frame_size(self.shape)
         if len(elements) != len(self.transmits):
             raise InputError(

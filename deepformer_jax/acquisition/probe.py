@@ -94,6 +94,13 @@ class Probe:
         """Return the x at each distance `arc_m` along the face."""
         return _convert_arc_to_x_m(arc_m, self.radius_m)
 
+    def convert_to_arc_and_depth_m(self, x_m: Values, z_m: Values) -> tuple[Values, Values]:
+        """Return each point's position along the face, and its distance from it."""
+        if not self.is_convex:
+            return x_m, z_m - self.apex_z_m
+        z_m = z_m - self.apex_z_m + self.radius_m
+        return self.radius_m * np.arctan2(x_m, z_m), np.hypot(x_m, z_m) - self.radius_m
+
     def compute_distance_to_face_m(self, x_m: Values, z_m: Values, angle_rad: Values) -> Values:
         """Return how far ahead of (`x_m`, `z_m`) the ray at `angle_rad` leaves the face, or NaN."""
         if not self.is_convex:

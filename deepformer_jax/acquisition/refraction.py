@@ -28,8 +28,10 @@ def refract_waves(acquisition: Acquisition, sound_speed_m_s: Any) -> tuple[Any, 
 
 
 def change_sound_speed(acquisition: Acquisition, sound_speed_m_s: float) -> Acquisition:
-    """Return the same firings in a medium of `sound_speed_m_s`."""
-    changed = dataclasses.replace(acquisition, sound_speed_m_s=sound_speed_m_s)
+    """Return the same firings in a uniform medium of `sound_speed_m_s`."""
+    changed = dataclasses.replace(
+        acquisition, sound_speed_m_s=sound_speed_m_s, sound_speed_map=None
+    )
     with np.errstate(invalid="ignore", divide="ignore"):
         angle_rad, focus_m = refract_waves(acquisition, np.float64(sound_speed_m_s))
     if np.isnan(angle_rad).any():

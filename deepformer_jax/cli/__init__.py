@@ -16,7 +16,7 @@ import platformdirs
 from deepformer_jax._utils import program_cache
 from deepformer_jax._utils.allocator import keep_freed_memory
 from deepformer_jax._utils.errors import InputError
-from deepformer_jax.cli import comparison, deployment, doppler, imaging, learning
+from deepformer_jax.cli import comparison, deployment, doppler, imaging, learning, sound_speed
 from deepformer_jax.cli.console import ConsoleHandler, console
 
 app = cyclopts.App(
@@ -28,6 +28,7 @@ app = cyclopts.App(
 app.command(imaging.inspect)
 app.command(imaging.reconstruct)
 app.command(imaging.simulate)
+app.command(sound_speed.sound_speed)
 app.command(comparison.compare)
 app.command(doppler.doppler)
 app.command(learning.train)

@@ -43,7 +43,8 @@ class ImagingOptions:
         grid: Cartesian pixels: the first x, last x and count, then the same for z, in metres.
         depth_gain: Brighten the B-mode with depth, in dB/cm.
         dynamic_range: The displayed dynamic range, in dB. Default: 50.
-        sound_speed: In m/s, or auto for the one that focuses best. Default: the file's.
+        sound_speed: In m/s; auto for the one that focuses best; map to estimate a map; or a map's
+            file. Default: the recording's.
         time_offset: How much later echoes arrive than the file says, in seconds.
         pass_band: The lowest and highest frequency to image, in Hz. Default: by the file.
         correct_aberration: Estimate a delay for each element, and remove it from the samples.
@@ -65,7 +66,7 @@ class ImagingOptions:
     grid: tuple[float, float, int, float, float, int] | None = None
     depth_gain: float = 0.0
     dynamic_range: float | None = None
-    sound_speed: float | Literal["auto"] | None = None
+    sound_speed: float | Literal["auto", "map"] | Path | None = None
     time_offset: float = 0.0
     pass_band: tuple[float, float] | None = None
     correct_aberration: bool = False
@@ -78,9 +79,11 @@ class ImagingOptions:
     overrides: Overrides = ()
 
     def open_recording(self, file: Path) -> Any:
+        speed = self.sound_speed
+        speed = api.load_sound_speed_map(speed) if isinstance(speed, Path) else speed
         recording = api.adjust(
             api.open_recording(file, self.part),
-            sound_speed_m_s=self.sound_speed,
+            sound_speed_m_s=None if self.sound_speed == "map" else speed,
             time_offset_s=self.time_offset,
             pass_band_hz=self.pass_band,
             element_delays_s="auto" if self.correct_aberration else None,
@@ -91,7 +94,15 @@ class ImagingOptions:
         )
         if self.sound_speed == "auto":
             console.print(f"{file} focuses best at {recording.acquisition.sound_speed_m_s:.0f} m/s")
+        if self.sound_speed == "map":
+            return api.adjust(recording, sound_speed_m_s=self.estimate_map(recording))
         return recording
+
+    def estimate_map(self, recording: Any, frame: int = 0) -> Any:
+        with show_progress_bars() as progress:
+            return api.estimate_sound_speed_map(
+                recording, frame=frame, keep_every=self.keep_every, progress=progress
+            )
 
     def create_api_options(self, model: str | None) -> dict[str, Any]:
         if invalid_overrides := [

@@ -10,6 +10,7 @@ import h5py
 
 from deepformer_jax._utils.errors import InputError, add_error_context
 from deepformer_jax.acquisition import Recording
+from deepformer_jax.acquisition.sound_speed_map import SoundSpeedMap
 from deepformer_jax.formats import common, containers, picmus, supra, uff, verasonics, zea
 from deepformer_jax.formats.common import translate_read_errors
 from deepformer_jax.formats.iq.conversion import IqKeys
@@ -46,7 +47,10 @@ def detect_contents(path: Path) -> Contents:
         if verasonics.matches_format(tree):
             return Contents(verasonics, False, "RcvData" in members)
     has_images = {"envelope", "bmode"} <= members or members >= DOPPLER_ARRAYS
-    return Contents(None, has_images and members <= OUTPUT_ARRAYS | DOPPLER_ARRAYS, False)
+    is_map = members == set(SoundSpeedMap._fields)  # an estimate, and not a map from elsewhere
+    return Contents(
+        None, is_map or (has_images and members <= OUTPUT_ARRAYS | DOPPLER_ARRAYS), False
+    )
 
 
 def lacks_sidecar(path: Path) -> bool:

@@ -16,6 +16,7 @@ from deepformer_jax.acquisition import Recording, Transmits
 from deepformer_jax.acquisition.firing import compute_element_paths_m
 from deepformer_jax.acquisition.pass_band import change_pass_band
 from deepformer_jax.acquisition.refraction import change_sound_speed
+from deepformer_jax.acquisition.sound_speed_map import SoundSpeedMap
 from deepformer_jax.acquisition.subsampling import Subsampling, subsample
 from deepformer_jax.core.signal.demodulation import (
     Baseband,
@@ -26,6 +27,7 @@ from deepformer_jax.core.signal.demodulation import (
 from deepformer_jax.formats.common import TRANSMIT_F_NUMBER
 from deepformer_jax.imaging.autofocus import aberration
 from deepformer_jax.imaging.autofocus.sound_speed import estimate_sound_speed_m_s
+from deepformer_jax.imaging.autofocus.speed_map import estimate_sound_speed_map
 
 SELECTION_KEYS = {"transmits", "channels", "angles_deg"}
 
@@ -45,7 +47,7 @@ class Adjustments(Settings):
 def adjust(
     recording: Recording,
     *,
-    sound_speed_m_s: float | Literal["auto"] | None = None,
+    sound_speed_m_s: float | Literal["auto", "map"] | SoundSpeedMap | None = None,
     time_offset_s: float = 0.0,
     pass_band_hz: tuple[float, float] | None = None,
     element_delays_s: Any = None,
@@ -58,7 +60,8 @@ def adjust(
 
     Args:
         recording: The original, which does not change.
-        sound_speed_m_s: The medium's, or `auto` for the one that focuses the first frame best.
+        sound_speed_m_s: The medium's, as a number or a `SoundSpeedMap`. `auto` is the number that
+            focuses the first frame best, and `map` the result of `estimate_sound_speed_map`.
         time_offset_s: How much later echoes arrive than the file says, as through a lens.
         pass_band_hz: The lowest and highest frequency to image.
         element_delays_s: How much later each element receives an echo, or `auto` to estimate it
@@ -68,8 +71,10 @@ def adjust(
         channels: The indices of the channels to keep.
         angles_deg: The steering angles of the transmits to keep, in place of `transmits`.
     """
+    is_estimated = isinstance(sound_speed_m_s, str) and sound_speed_m_s == "map"
+    has_map = is_estimated or isinstance(sound_speed_m_s, SoundSpeedMap)
     changes = Adjustments(
-        sound_speed_m_s=sound_speed_m_s,
+        sound_speed_m_s=None if has_map else sound_speed_m_s,
         time_offset_s=time_offset_s,
         scan_lines_focus_m=scan_lines_focus_m,
         transmits=transmits,
@@ -98,10 +103,22 @@ def adjust(
             *changes.model_dump(mode="json", exclude_defaults=True).items(),
         )
         recording = dataclasses.replace(recording, acquisition=acquisition, adjustments=history)
+    if has_map:
+        speeds = estimate_sound_speed_map(recording) if is_estimated else sound_speed_m_s
+        recording = _apply_map(recording, speeds)
+    with add_error_context(recording.name):
         if element_delays_s is not None:
             recording = _correct_aberration(recording, element_delays_s)
         focus_m = changes.scan_lines_focus_m
         return synthesize_scan_lines(recording, focus_m) if focus_m else recording
+
+
+def _apply_map(recording: Recording, speeds: Any) -> Recording:
+    """A map of the stated speed alone is dropped, so that its images are exactly the same."""
+    acquisition = recording.acquisition
+    is_uniform = np.all(speeds.validate().sound_speed_m_s == acquisition.sound_speed_m_s)
+    acquisition = dataclasses.replace(acquisition, sound_speed_map=None if is_uniform else speeds)
+    return dataclasses.replace(recording, acquisition=acquisition)
 
 
 def _correct_aberration(recording: Recording, delays_s: Any) -> Recording:

@@ -12,12 +12,14 @@ from deepformer_jax._utils.errors import InputError, convert_to_array, require_t
 from deepformer_jax.acquisition import Acquisition, AnyFrame
 from deepformer_jax.acquisition.grid import Grid, PixelGrid
 from deepformer_jax.acquisition.refraction import change_sound_speed, refract_waves
+from deepformer_jax.acquisition.sound_speed_map import SoundSpeedMap
 from deepformer_jax.acquisition.subsampling import Subsampling
 from deepformer_jax.core import display
 from deepformer_jax.core.beamformers.method import Beamformer
 from deepformer_jax.core.delays.apodization import Window
 from deepformer_jax.core.delays.geometry import Elements, Propagation
 from deepformer_jax.core.delays.plan import Plan
+from deepformer_jax.core.delays.travel_times import trace_medium
 from deepformer_jax.core.execution import execute_on_any_platform
 from deepformer_jax.core.recipe import Recipe
 from deepformer_jax.imaging.options import ModelSource, Options
@@ -52,7 +54,7 @@ def form_image(
         grid: The pixels. Default: a line for each focused transmit, or else for each element.
         apodization: `rectangular`, `hann`, `tukey`, or a function from an element's offset within
             the receive aperture, −1 to 1, to its weight.
-        sound_speed_m_s: The medium's. The firing times are kept, so the transmits refract.
+        sound_speed_m_s: A number or a `SoundSpeedMap`. Firing times are kept, so transmits refract.
         element_positions_m: (element, 2) x and z of the elements, on receive.
         element_delays_s: How much later each element receives an echo, as behind a phase screen.
         recipe: The f-number, MV's settings and the default grid's.
@@ -86,7 +88,7 @@ def form_image(
 
 
 def _change_propagation(plan: Plan, speed_m_s: Any, positions_m: Any, delays_s: Any) -> Propagation:
-    elements, waves, nominal_m_s = plan.geometry.nominal
+    elements, waves, nominal_m_s, excess = plan.geometry.propagation
     count = len(plan.acquisition.probe.element_x_m)
     if positions_m is not None:
         positions_m = _convert_argument("element_positions_m", positions_m, (count, 2), 1.0)
@@ -94,8 +96,11 @@ def _change_propagation(plan: Plan, speed_m_s: Any, positions_m: Any, delays_s: 
     if delays_s is not None:
         delays_s = _convert_argument("element_delays_s", delays_s, (count,), 1e-3)
         elements = elements._replace(delay_s=delays_s)
-    if speed_m_s is None:
-        return Propagation(elements, waves, nominal_m_s)
+    if isinstance(speed_m_s, SoundSpeedMap):
+        is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in speed_m_s)
+        excess = trace_medium(plan.acquisition, speed_m_s if is_traced else speed_m_s.validate())
+    if speed_m_s is None or isinstance(speed_m_s, SoundSpeedMap):
+        return Propagation(elements, waves, nominal_m_s, excess)
     traced_m_s = _convert_argument("sound_speed_m_s", speed_m_s, (), np.inf)
     if not isinstance(speed_m_s, jax.core.Tracer):
         change_sound_speed(plan.acquisition, float(speed_m_s))  # refuses an impossible speed

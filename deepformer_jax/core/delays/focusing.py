@@ -112,7 +112,7 @@ def compute_reference_amplitude(geometry: Geometry, depth_m: Any) -> Array:
     That is 1 for a plane wave, and the mean of spreading waves at `depth_m`. For focused waves it
     is in proportion to the amplitude at the focus, which keeps speckle uniform with depth.
     """
-    (elements, waves, _), wavelength_m = geometry.nominal, geometry.wavelength_m
+    (elements, waves, *_), wavelength_m = geometry.nominal, geometry.wavelength_m
     focus_m = jnp.median(jnp.where(jnp.isinf(waves.focus_m), 0, waves.focus_m))
     aperture_m = geometry.pitch_m * jnp.median(jnp.abs(geometry.firing.weight).sum(axis=1))
     depth_m = jnp.maximum(depth_m, wavelength_m)

@@ -42,12 +42,20 @@ class Lens(NamedTuple):
     sound_speed_m_s: Scalar
 
 
+class ExcessTimes(NamedTuple):
+    """How much longer than at the uniform speed a wave takes from each element, through a map."""
+
+    time_s: Float[AnyArray, "element distance sine"]
+    step_m: Scalar
+
+
 class Propagation(NamedTuple):
     """Everything that a delay depends on, apart from the pixel."""
 
     elements: Elements
     waves: Waves
     sound_speed_m_s: Scalar
+    excess: ExcessTimes | None = None
 
 
 @jax.tree_util.register_dataclass

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Complex, Float, Int
 
-from deepformer_jax.acquisition import project_onto_ray
 from deepformer_jax.core.delays.geometry import (
     AnyArray,
     Geometry,
@@ -15,6 +14,7 @@ from deepformer_jax.core.delays.geometry import (
     take_along_first_axis,
 )
 from deepformer_jax.core.delays.transmit_field import compute_transmit_field
+from deepformer_jax.core.delays.travel_times import look_up_excess_s
 from deepformer_jax.core.delays.wavefronts import (
     TINY_M2,
     compute_lens_path_m,
@@ -49,10 +49,15 @@ def compute_receive_paths(geometry: Geometry, rays: Rays, ranks: Index) -> Paths
         x_m, z_m, delay_s = materialize(take_along_first_axis(propagation.elements, elements))
         offset_x_m, offset_z_m = pixel_x_m[None] - x_m, pixel_z_m[None] - z_m
         path_m = jnp.sqrt(offset_x_m**2 + offset_z_m**2 + TINY_M2)
-        if geometry.lens:
-            normal_rad = jnp.asarray(geometry.element_normal_rad)[elements]
-            cosine = project_onto_ray(offset_x_m, offset_z_m, normal_rad)[0] / path_m
-            path_m += compute_lens_path_m(geometry.lens, speed_m_s, cosine)
+        normal_rad = jnp.asarray(geometry.element_normal_rad)[elements]
+        if geometry.lens or propagation.excess:
+            normal_x, normal_z = materialize((jnp.sin(normal_rad), jnp.cos(normal_rad)))
+            cosine = (offset_x_m * normal_x + offset_z_m * normal_z) / path_m
+            sine = (offset_x_m * normal_z - offset_z_m * normal_x) / path_m
+            if propagation.excess:
+                delay_s += look_up_excess_s(propagation.excess, elements, path_m, sine)
+            if geometry.lens:
+                path_m += compute_lens_path_m(geometry.lens, speed_m_s, cosine)
         return _convert_to_samples(geometry, path_m, speed_m_s, delay_s)
 
     time = compute_time(geometry.propagation)
@@ -100,7 +105,7 @@ def _time_wavefronts(
     x_m, z_m = materialize(locate_pixels(rays))
     waves = take_along_first_axis(propagation.waves, transmits)
     speed_m_s = propagation.sound_speed_m_s
-    if geometry.has_ideal_waves:
+    if geometry.has_ideal_waves and not propagation.excess:
         wavelength_m = speed_m_s / geometry.center_frequency_hz
         path_m = compute_transmit_path_m(waves, x_m[None], z_m[None], wavelength_m)
         return _convert_to_samples(geometry, path_m, speed_m_s, -waves.first_sample_s)

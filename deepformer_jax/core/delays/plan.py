@@ -29,6 +29,7 @@ from deepformer_jax.acquisition.transmits import WAVE_FIELDS
 from deepformer_jax.core.delays.apodization import Window, resolve_window
 from deepformer_jax.core.delays.geometry import Elements, Geometry, Lens, Propagation, Rays, Waves
 from deepformer_jax.core.delays.repeated_lines import plan_repeated_lines
+from deepformer_jax.core.delays.travel_times import trace_medium
 from deepformer_jax.core.delays.used_traces import select_used_traces
 from deepformer_jax.core.recipe import Recipe, ResolvedRecipe
 from deepformer_jax.core.signal.channel_data import UsedTraces
@@ -117,8 +118,11 @@ def create_plan(
     averaging_m = recipe.depth_averaging_wavelengths * full.wavelength_m
     firing, probe = compute_firing(acquisition), full.probe
     lens = Lens(float(probe.lens_thickness_m), float(probe.lens_sound_speed_m_s))
+    nominal = _describe_propagation(acquisition)
+    if full.sound_speed_map and not actual:
+        actual = nominal._replace(excess=trace_medium(full, full.sound_speed_map))
     geometry = Geometry(
-        nominal=_describe_propagation(acquisition),
+        nominal=nominal,
         actual=actual,
         line_groups=line_groups,
         element_order=element_order,

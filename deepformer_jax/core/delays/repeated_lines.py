@@ -31,7 +31,7 @@ SHIFT_MULTIPLE = 64
 
 def plan_repeated_lines(geometry: Geometry) -> RepeatedLines | None:
     """Return None unless `geometry`, which is NumPy's, repeats from element to element."""
-    rays, (elements, waves, speed_m_s) = geometry.line_groups[0], geometry.nominal
+    rays, (elements, waves, speed_m_s, _) = geometry.line_groups[0], geometry.nominal
     x_m, line_x_m = elements.x_m[geometry.element_order], rays.origin_x_m[:, 0]
     has_plane_waves = geometry.has_ideal_waves and (waves.focus_m == np.inf).all()
     has_plane_waves &= not geometry.has_signed_weights

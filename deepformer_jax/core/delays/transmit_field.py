@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Complex, Float
 
 from deepformer_jax.core.delays.geometry import Geometry, Propagation, take_along_first_axis
+from deepformer_jax.core.delays.travel_times import look_up_excess_s
 from deepformer_jax.core.delays.wavefronts import TINY_M2, compute_lens_path_m
 from deepformer_jax.core.primitives import compute_phasor, materialize
 
@@ -54,22 +55,28 @@ def compute_transmit_field(
     # element, its field does not diverge.
     spacing = pitch * jnp.sqrt(jnp.minimum(wavelength_m * inverse_m, 1))
     cycles, spacing, amplitude = materialize((cycles, spacing, weight * directivity * spacing))
-    arrival = _find_stationary_phase(cycles, spacing, weight)
+    # A map's fine structure would give false stationary points, so it only moves the arrival.
+    uniform_cycles = cycles
+    if propagation.excess:
+        cycles += frequency_hz * look_up_excess_s(
+            propagation.excess, firing.element, distance_m, sine
+        )
+    arrival = _find_stationary_phase(cycles, uniform_cycles, spacing, weight)
     lag = arrival[None] - cycles
     envelope = jnp.maximum(1 - (lag / PULSE_HALF_LENGTH) ** 2, 0) ** 3
     contributions = amplitude * envelope * compute_phasor(lag + 1 / 8)
     return TransmitField(arrival / frequency_hz, contributions, elements.x_m, elements.z_m)
 
 
-def _find_stationary_phase(cycles: Array, spacing: Array, weight: Array) -> Array:
-    """Return the mean of the elements' arrival `cycles`, weighted to where they vary least.
+def _find_stationary_phase(cycles: Array, uniform: Array, spacing: Array, weight: Array) -> Array:
+    """Return the mean of the elements' arrival `cycles`, weighted to where `uniform` is flat.
 
     Neighbouring elements' pulses add up there. Without such a point, the result tends to the
     wave from the nearer edge of the aperture.
     """
     if len(cycles) == 1:
         return cycles[0]
-    slope = 2 * jnp.diff(cycles, axis=0) / (spacing[:-1] + spacing[1:])
+    slope = 2 * jnp.diff(uniform, axis=0) / (spacing[:-1] + spacing[1:])
     left, right = jnp.abs(weight[:-1]), jnp.abs(weight[1:])
     # An element without a firing neighbour counts only if no two neighbours fire.
     stationarity = left * right / (1 + (2 * slope) ** 2) ** 3

@@ -193,6 +193,9 @@ class DopplerStream:
             )
         )
         is_flow = detect_flow(ensemble, wavelength_pixels, options.averaging_wavelengths)
+        if speeds := self.acquisition.sound_speed_map:  # a phase is a distance at the local speed
+            local_m_s = speeds.interpolate(self.grid.x_m, self.grid.z_m)
+            velocity_m_s = velocity_m_s * np.float32(local_m_s / self.acquisition.sound_speed_m_s)
         power = power.astype(float) * ensemble.scale**2
         return replace(blank, velocity_m_s=velocity_m_s, power=power, coherence=coherence * is_flow)
 
