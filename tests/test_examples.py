@@ -6,6 +6,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import deepformer_jax as df
@@ -46,6 +47,15 @@ def test_custom_beamformer_suppresses_noise_more_than_das(run_example, capsys, t
 @pytest.mark.slow
 def test_autofocus_finds_the_sound_speed_to_half_a_percent(run_example):
     assert float(run_example("autofocus.py")["speed_m_s"]) == pytest.approx(1475, rel=0.005)
+
+
+@pytest.mark.slow
+def test_vector_flow_is_within_a_tenth_of_the_true_velocity(run_example, tmp_path):
+    names = run_example("vector_flow.py")
+    names["pyplot"].close()
+    actual_m_s = [np.median(names[key][names["is_flow"]]) for key in ("vx_m_s", "vz_m_s")]
+    assert actual_m_s == pytest.approx([0.10, 0.05], rel=0.1)
+    assert (tmp_path / "vector_flow.png").exists()
 
 
 @pytest.mark.xdist_group("one tiny training")

@@ -14,7 +14,7 @@ from deepformer_jax.evaluation.comparison.outlines import Outline
 
 OUTLINE_COLORS = ("#f0e442", "#56b4e9", "#e69f00", "#2fd6a4", "#f09ad0")
 """Distinct on grey, also with a colour vision deficiency."""
-LABEL_FONT_POINTS, LABEL_MARGIN_POINTS = 6, 1.5
+LABEL_FONT_POINTS, LABEL_MARGIN_POINTS = 7, 1.5
 MIN_LABEL_WIDTH_INCHES = 0.5
 
 
@@ -26,8 +26,21 @@ def draw_outlines(
     for (name, polygons), color in zip(outlines, itertools.cycle(OUTLINE_COLORS)):
         for polygon in polygons:
             axes.fill(*polygon.T, fill=False, edgecolor=color, linewidth=0.6)
-        if has_labels:
+        x_mm, (left_mm, right_mm) = polygons[0][:, 0], axes.get_xlim()
+        if has_labels and x_mm.max() > left_mm and x_mm.min() < right_mm:
             label_boxes.append(_add_label(axes, name, polygons, color, label_boxes))
+
+
+def draw_message(axes: Axes, message: str) -> None:
+    """Write as many lines of `message` as fit in the middle of `axes`."""
+    width, height = np.array(axes.bbox.size) / axes.figure.dpi
+    lines = wrap_text(message, max(width - 0.1, MIN_LABEL_WIDTH_INCHES), LABEL_FONT_POINTS)
+    max_count = max(int(72 * height / (1.3 * LABEL_FONT_POINTS)), 1)
+    text = "\n".join(lines[:max_count]) + "…" * (len(lines) > max_count)
+    axes.set_facecolor("0.93")
+    axes.text(
+        0.5, 0.5, text, transform=axes.transAxes, ha="center", va="center", size=LABEL_FONT_POINTS
+    )
 
 
 def _add_label(

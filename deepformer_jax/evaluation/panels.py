@@ -18,8 +18,9 @@ from matplotlib.ticker import MaxNLocator
 from deepformer_jax._utils.drawing import ColorScale, draw_array
 from deepformer_jax.acquisition.grid import Grid
 from deepformer_jax.core.display import to_bmode
-from deepformer_jax.evaluation.annotations import draw_outlines, wrap_text
+from deepformer_jax.evaluation.annotations import draw_message, draw_outlines, wrap_text
 from deepformer_jax.evaluation.comparison.outlines import Outline
+from deepformer_jax.evaluation.comparison.profiles import ProfilePlots
 from deepformer_jax.imaging.output.display import create_decibel_scale
 from deepformer_jax.imaging.output.figure_style import StyledFigure, use_style
 from deepformer_jax.imaging.output.scan_conversion import ScanConverter
@@ -30,7 +31,7 @@ FORMATS: dict[str, dict[str, Any]] = {
     "png": {"dpi": 300},
 }
 FONT_POINTS = 8
-STYLE = {
+STYLE: dict[str, Any] = {
     "font.size": FONT_POINTS,
     "axes.titlesize": FONT_POINTS,
     "axes.linewidth": 0.6,
@@ -44,6 +45,7 @@ MAX_DISPLAYED_LINES = 1024
 PAGE_WIDTH, MAX_PANEL_WIDTH, MAX_PANEL_HEIGHT = 180 / 25.4, 3.0, 3.4
 LEFT_MARGIN, AXIS_LABEL_HEIGHT, TITLE_LINE_HEIGHT, TITLE_PADDING = 0.5, 0.4, 0.14, 0.12
 PANEL_GAP, COLOR_BAR_WIDTH, COLOR_BAR_PITCH, MIN_COLOR_BAR_HEIGHT = 0.2, 0.09, 0.68, 0.9
+MIN_PROFILES_WIDTH = 5.5
 MIN_TICK_SPACINGS = 0.28, 0.22
 
 
@@ -52,6 +54,8 @@ class Panel(NamedTuple):
     values: Float[np.ndarray, "depth line"]
     grid: Grid
     scale: ColorScale
+    message: str = ""
+    """Written in place of `values`."""
 
 
 def create_decibel_panel(
@@ -69,23 +73,46 @@ def wrap_panels(panels: Sequence[Panel]) -> list[list[Panel]]:
     return [list(row) for row in itertools.batched(panels, column_count)]
 
 
-@use_style(STYLE)
 def plot_panels(
-    rows: Sequence[Sequence[Panel | None]], outlines: Sequence[tuple[str, list[Outline]]] = ()
+    rows: Sequence[Sequence[Panel | None]],
+    outlines: Sequence[tuple[str, list[Outline]]] = (),
+    *,
+    x_limits_mm: tuple[float, float] | None = None,
+    profile_plots: ProfilePlots | None = None,
+    font_families: Sequence[str] = ("sans-serif",),
 ) -> Figure:
     """Plot rows of panels on equal axes, each row with a colour bar for each of its scales.
 
     Args:
         rows: None leaves a cell empty.
-        outlines: Drawn on every panel, and named on the first.
+        outlines: Drawn on every grey image, and named on the first.
+        x_limits_mm: Default: those of the images.
+        profile_plots: Drawn below the panels.
+        font_families: Each character is drawn with the first that has it.
     """
+    style = STYLE | {"font.family": list(font_families)}
+    with use_style(style):
+        figure = StyledFigure(style=style)
+        _draw_rows(figure, rows, outlines, x_limits_mm, profile_plots)
+    return figure
+
+
+def _draw_rows(
+    figure: Figure,
+    rows: Sequence[Sequence[Panel | None]],
+    outlines: Sequence[tuple[str, list[Outline]]],
+    x_limits_mm: tuple[float, float] | None,
+    profile_plots: ProfilePlots | None,
+) -> None:
     panels = [panel for row in rows for panel in row if panel]
     limits_mm = [
         (1e3 * min(map(np.min, positions_m)), 1e3 * max(map(np.max, positions_m)))
         for positions_m in zip(*((p.grid.x_m, p.grid.z_m) for p in panels), strict=True)
     ]
+    limits_mm[0] = x_limits_mm or limits_mm[0]
     aspect = np.ptp(limits_mm[1]) / np.ptp(limits_mm[0])
-    scales = [list(dict.fromkeys(panel.scale for panel in row if panel)) for row in rows]
+    # The first colour bar is that of the panel beside it.
+    scales = [list(dict.fromkeys(panel.scale for panel in row[::-1] if panel)) for row in rows]
     column_count = max(map(len, rows))
     margins = LEFT_MARGIN + COLOR_BAR_PITCH * max(map(len, scales)) + PANEL_GAP * (column_count - 1)
     cell_width = min((PAGE_WIDTH - margins) / column_count, MAX_PANEL_WIDTH)
@@ -97,10 +124,14 @@ def plot_panels(
     line_counts = [max(len(titles[panel.title]) for panel in row if panel) for row in rows]
     row_heights = TITLE_PADDING + TITLE_LINE_HEIGHT * np.array(line_counts) + cell_height
     row_ends = np.cumsum(row_heights + AXIS_LABEL_HEIGHT)
-    figure = StyledFigure((margins + column_count * cell_width, row_ends[-1]), style=STYLE)
+    rows_width = margins + column_count * cell_width
+    figure_width = max(rows_width, MIN_PROFILES_WIDTH if profile_plots else 0)
+    figure_height = row_ends[-1] + (profile_plots.height_inches if profile_plots else 0)
+    figure.set_size_inches(figure_width, figure_height)
 
     def add_axes(left: float, row_index: int, size: tuple[float, float]) -> Axes:
-        bottom = row_ends[-1] - row_ends[row_index] + AXIS_LABEL_HEIGHT + cell_height - size[1]
+        left += (figure_width - rows_width) / 2
+        bottom = figure_height - row_ends[row_index] + AXIS_LABEL_HEIGHT + cell_height - size[1]
         bounds = np.array([left, bottom, *size]) / np.tile(figure.get_size_inches(), 2)
         return figure.add_axes(tuple(bounds))
 
@@ -112,7 +143,8 @@ def plot_panels(
             _draw_panel(axes, panel)
             axes.set_title("\n".join(titles[panel.title]), pad=4)
             _format_axes(axes, limits_mm, has_z_labels=column == cells[0][0])
-            draw_outlines(axes, outlines, has_labels=len(figure.axes) == 1)
+            is_grey = panel.scale.colormap == "gray" and not panel.message
+            draw_outlines(axes, outlines if is_grey else (), has_labels=len(figure.axes) == 1)
         for index, scale in enumerate(row_scales):
             left = LEFT_MARGIN + len(row) * (cell_width + PANEL_GAP) - PANEL_GAP / 2
             size = COLOR_BAR_WIDTH, cell_height
@@ -121,7 +153,8 @@ def plot_panels(
             ticks = MaxNLocator(6, steps=[1, 2, 5, 10])
             figure.colorbar(mappable, bar_axes, label=scale.label, ticks=ticks)
             bar_axes.tick_params(length=2.5, pad=1.5)
-    return figure
+    if profile_plots:
+        profile_plots.draw(figure)
 
 
 def encode_figure(figure: Figure, format_name: str, **options: Any) -> bytes:
@@ -143,6 +176,9 @@ def _format_axes(
 
 
 def _draw_panel(axes: Axes, panel: Panel) -> None:
+    if panel.message:
+        draw_message(axes, panel.message)
+        return
     values, grid = _decimate_lines(panel.values, panel.grid)
     converter = ScanConverter(grid)
     picture = converter(values.astype(np.float32), np.nan)

@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import statistics
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -20,6 +21,7 @@ from tests.support import capture_error, run_command
 pytestmark = pytest.mark.xdist_group("one comparison")
 
 POINT_M = (0.53e-3, 8e-3)
+FOCUSED_MODEL = Path(__file__).parents[1] / "stored/weights_1/beamspace.safetensors"
 REGIONS = """
 regions:
   "=1+1": {center_mm: [0.5, 8], radius_mm: 0.6, background: ring}
@@ -114,12 +116,65 @@ def test_command_writes_figure_and_metrics(capsys):
         ("--out a.png --regions absent.yaml", "absent.yaml: no such file"),
         ("--out a.png --strength 0.5", "strength needs the model declutter"),
         ("--out a.png --regions regions.yaml --depth-range 0.009 0.012", "outside the linear"),
+        ("--out a.png --lateral-range -2 2", "seems to be in millimetres"),
+        ("--out a.png --method das --lateral-range 0.01 0.02", "must increase and overlap"),
+        ("--out a.png --profiles", "profiles needs regions"),
+        ("--out a.png --frames 0 1", "frames needs regions"),
+        ("--out a.png --regions regions.yaml --frames 1 1", "an SD needs two or more"),
+        ("--out a.png --regions regions.yaml --frames 0 2", "frame index is 2"),
     ],
 )
 def test_invalid_command_names_the_cause(capsys, arguments, message):
     Path("link.png").symlink_to("scan.uff")
     assert message in capture_error(capsys, "compare", "scan.uff", *arguments.split())
     assert not Path("a.png").exists()
+
+
+@pytest.mark.usefixtures("workspace")
+def test_metrics_over_frames_are_the_mean_and_sd_of_each_frames():
+    noise = np.random.default_rng(1).normal(0, 0.02, (3, *support.PLANE_WAVE.shape))
+    frames = [support.create_point_frame((0.53e-3, z_m)) for z_m in (7.8e-3, 8e-3, 8.2e-3)] + noise
+    loop = support.create_recording(support.PLANE_WAVE, frames.astype(np.float32))
+    options = {"methods": ["das"], "regions": "regions.yaml"}
+    result = df.compare(loop, frames=[1, 2, 0], **options)
+    singles = [df.compare(loop, frame=index, **options) for index in range(3)]
+    np.testing.assert_array_equal(result.images["das"].envelope, singles[1].images["das"].envelope)
+    target, ring, wire = result.metrics
+    contrasts_db = [single.metrics[0]["contrast_db"] for single in singles]
+    assert target["contrast_db"] == pytest.approx(statistics.mean(contrasts_db))
+    assert target["contrast_db_sd"] == pytest.approx(statistics.stdev(contrasts_db))
+    assert (wire["peak_z_mm"], wire["peak_z_mm_sd"]) == pytest.approx((8, 0.2), abs=0.05)
+    assert (ring["frame_count"], ring["gcnr_sd"]) == (3, None)
+    for saved in (result, result, dataclasses.replace(result, metrics=[])):
+        saved.save("a.svg")  # its table is replaced, and then deleted
+    assert not Path("a.csv").exists()
+
+
+@pytest.mark.usefixtures("workspace")
+def test_figure_has_the_crop_the_profiles_and_a_panel_for_an_unsupported_model(recording, log):
+    options = {"models": {"other probe": FOCUSED_MODEL}, "regions": "regions.yaml"}
+    result = df.compare(
+        recording, methods=["das"], lateral_range_m=(-1e-3, 0.02), profiles=True, **options
+    )
+    image, message, _, lateral, _ = result.plot_figure().axes
+    assert image.get_xlim() == pytest.approx((-1, 3.1))
+    assert (message.get_title(), list(message.images)) == ("other probe", [])
+    assert "transmits are plane-wave" in " ".join(message.texts[0].get_text().split())
+    assert "To train one for it" in log.text
+    offset_mm, level_db = lateral.lines[0].get_data()
+    is_right = (offset_mm >= 0) & (offset_mm < 0.45)
+    half_width_mm = np.interp(6.02, -level_db[is_right], offset_mm[is_right])
+    assert 2 * half_width_mm == pytest.approx(1.207 * 0.308 * 1.5, abs=0.12)  # a line step
+    with pytest.raises(df.InputError, match="other probe: scan is unlike the model's training"):
+        df.compare(recording, **options)
+
+
+def test_users_grid_is_kept(recording):
+    grid = df.Reconstructor(recording).grid
+    points = {"points": {"wire": {"center_mm": [0.5, 8], "radius_mm": 1}}}
+    result = df.compare(recording, methods=["das"], grid=grid, regions=points)
+    assert result.images["das"].grid is grid
+    assert result.metrics[0]["line_step_mm"] == pytest.approx(1e3 * support.PITCH_M)
 
 
 def test_blank_frame_is_refused(recording):
@@ -130,7 +185,7 @@ def test_blank_frame_is_refused(recording):
 
 def test_model_named_like_a_method_has_its_own_label(tmp_path, monkeypatch):
     monkeypatch.setattr(comparison, "_resolve_choice", lambda model, *_: model)
-    assert list(comparison._resolve_choices([], [tmp_path / "mv"], None)) == ["mv (model)"]
+    assert list(comparison.resolve_choices([], [tmp_path / "mv"], None)) == ["mv (model)"]
 
 
 @pytest.mark.usefixtures("workspace")

@@ -49,7 +49,7 @@ class RegionSampler:
         self._positions_m = {
             name: (x_m[masks[name]], z_m[masks[name]]) for name in region_set.regions
         }
-        self._region_set = region_set
+        self._region_set, self._warnings = region_set, set[tuple[str, str]]()
 
     def measure_method(self, label: str, method: ComparedMethod) -> list[dict[str, Any]]:
         """Return a row for each region and point. A metric that does not apply is None."""
@@ -63,12 +63,34 @@ class RegionSampler:
         }
         for name, point in self._region_set.points.items():
             with add_error_context(name):
-                rows[name] = _measure_point(f"{label}: {name}", method, point)
+                rows[name] = self._measure_point(f"{label}: {name}", method, point)
         common = {"method": label, "keep_every": method.subsampling.keep_every}
         return [
             {**dict.fromkeys(COLUMNS), **common, "region": name, **row}
             for name, row in rows.items()
         ]
+
+    def _measure_point(
+        self, subject: str, method: ComparedMethod, point: PointTarget
+    ) -> dict[str, float]:
+        spread, problems = method.measure_point(point), {}
+        if np.isnan([spread.axial_fwhm_m, spread.lateral_fwhm_m]).any():
+            problems["peak"] = (
+                f" has no FWHM: no peak falls to half within radius_mm, {point.radius_mm:g}"
+            )
+        for direction, count in (
+            ("axial", spread.axial_fwhm_m / method.grid.depth_step_m),
+            ("lateral", spread.lateral_fwhm_m / spread.line_step_m),
+        ):
+            if count < MIN_RESOLVED_PIXELS:
+                problems[direction] = (
+                    f": the {direction} FWHM is only {count:.1f} pixels, so the grid limits it"
+                )
+        for kind, problem in problems.items():
+            if (subject, kind) not in self._warnings:  # once for all frames
+                self._warnings.add((subject, kind))
+                logger.warning("%s%s", subject, problem)
+        return {f"{key}m": 1e3 * value for key, value in spread._asdict().items()}
 
 
 def _check_contrast_pair(name: str, background: str, masks: Mapping[str, np.ndarray]) -> None:
@@ -104,21 +126,3 @@ def _measure_region(
         "cnr": metrics.compute_cnr(inside, samples[background]),
         "gcnr": metrics.compute_gcnr(inside, samples[background]),
     }
-
-
-def _measure_point(subject: str, method: ComparedMethod, point: PointTarget) -> dict[str, float]:
-    spread = method.measure_point(point)
-    if np.isnan([spread.axial_fwhm_m, spread.lateral_fwhm_m]).any():
-        logger.warning(
-            "%s has no FWHM: no peak falls to half within radius_mm, %g", subject, point.radius_mm
-        )
-    for direction, pixel_count in (
-        ("axial", spread.axial_fwhm_m / method.grid.depth_step_m),
-        ("lateral", spread.lateral_fwhm_m / spread.line_step_m),
-    ):
-        if pixel_count < MIN_RESOLVED_PIXELS:
-            logger.warning(
-                "%s: the %s FWHM is only %.1f pixels, so the grid limits it",
-                *(subject, direction, pixel_count),
-            )
-    return {f"{key}m": 1e3 * value for key, value in spread._asdict().items()}
