@@ -23,14 +23,14 @@ def can_convert(grid: object) -> TypeGuard[Grid]:
 class ScanConverter:
     """Interpolates linearly, with pixels as fine as the grid's finer step."""
 
-    def __init__(self, grid: Grid | PixelGrid) -> None:
+    def __init__(self, grid: Grid | PixelGrid, max_side_pixels: int = MAX_SIDE_PIXELS) -> None:
         if not can_convert(grid):
             raise InputError(
                 "a picture needs two or more straight lines, left to right; save arrays instead"
             )
         x_m, z_m = grid.x_m, grid.z_m
         step_m = min(grid.depth_step_m, float(np.median(grid.line_step_m)))
-        step_m = max(step_m, np.ptp(x_m) / MAX_SIDE_PIXELS, np.ptp(z_m) / MAX_SIDE_PIXELS)
+        step_m = max(step_m, np.ptp(x_m) / max_side_pixels, np.ptp(z_m) / max_side_pixels)
         self.x_m, self.z_m = (
             np.linspace(axis.min(), axis.max(), max(2, round(np.ptp(axis) / step_m) + 1))
             for axis in (x_m, z_m)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -83,22 +84,19 @@ class DeclutterArchitecture(Architecture):
     def form_arrays(
         self, spec: ModelSpec, variables: Variables, frame: NetworkInput
     ) -> tuple[Array, dict[str, Array]]:
+        return self.run_network(spec, variables, frame)(self.strength)
+
+    def run_network(
+        self, spec: ModelSpec, variables: Variables, frame: NetworkInput
+    ) -> Callable[[float], tuple[Array, dict[str, Array]]]:
+        """Return a cheap function from a strength to the result of `form_arrays`."""
         # The image does not depend on the reference, whose derivative overflows if it is tiny.
         frame = frame._replace(reference=jax.lax.stop_gradient(frame.reference))
         module, features = self.build_module(spec), compute_features(frame)
         floor = PowerFloor.from_plan(frame.plan)
         window = LocalWindow.from_plan(frame.plan, CHANGE_WINDOW_RADIUS)
-        is_compounded = frame.plan.geometry.is_compounded
-        return _apply_network(
-            module,
-            variables,
-            features,
-            floor,
-            window,
-            self.strength,
-            frame.reference,
-            is_compounded,
-        )
+        images = _apply_network(module, variables, features, frame.plan.geometry.is_compounded)
+        return functools.partial(_blend_images, *images, features, floor, window, frame.reference)
 
     def find_mismatches(self, spec: ModelSpec, plan: Plan) -> list[str]:
         scan = coverage.summarize_scan(plan)
@@ -113,19 +111,25 @@ class DeclutterArchitecture(Architecture):
 
 @functools.partial(jit_with_cache, static_argnames=("module", "is_compounded"))
 def _apply_network(
-    module: DeclutterNetwork,
-    variables: Variables,
+    module: DeclutterNetwork, variables: Variables, features: Array, is_compounded: bool
+) -> Any:
+    """Return the network's image, and that of retrospective DAS."""
+    return apply_symmetrically(
+        lambda half: module.apply(variables, half, method="form_image"), features, is_compounded
+    )
+
+
+@jit_with_cache
+def _blend_images(
+    full: Array,
+    plain: Array,
     features: Array,
     floor: PowerFloor,
     window: LocalWindow,
-    strength: Any,
     reference: Any,
-    is_compounded: bool,
+    strength: Any,
 ) -> tuple[Array, dict[str, Array]]:
     """Blend the two images' levels in decibels, and their phases linearly. Then apply `floor`."""
-    full, plain = apply_symmetrically(
-        lambda half: module.apply(variables, half, method="form_image"), features, is_compounded
-    )
     blend = plain + strength * (full - plain)
     log_full, log_plain = (jnp.log(compute_power(image) + 1e-18) for image in (full, plain))
     amplitude = jnp.exp((log_plain + strength * (log_full - log_plain)) / 2)
