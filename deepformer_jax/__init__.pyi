@@ -49,6 +49,7 @@ from .imaging.stream import reconstruct as reconstruct
 from .models.architecture import Architecture as Architecture
 from .models.storage.loading import load_model as load_model
 from .models.storage.loading import save_model as save_model
+from .viewer import view as view
 from .workflows.comparison import compare as compare
 from .workflows.config import load_config as load_config
 from .workflows.dataset_building import build_dataset as build_dataset

@@ -96,6 +96,13 @@ class SoundSpeedMap(NamedTuple):
         return self._replace(sound_speed_m_s=speeds_m_s, x_m=x_m, z_m=z_m)
 
 
+def create_speed_scale(speeds_m_s: np.ndarray) -> ColorScale:
+    center_m_s = float(np.median(speeds_m_s))
+    half_range_m_s = max(float(np.quantile(np.abs(speeds_m_s - center_m_s), 0.999)), 20)
+    limits_m_s = center_m_s - half_range_m_s, center_m_s + half_range_m_s
+    return ColorScale("Sound speed (m/s)", *limits_m_s, "RdBu_r")
+
+
 def draw_map(axes: Any, speeds: SoundSpeedMap) -> None:
     """Draw it with a colour bar. Dots mark where the data does not determine the speed."""
     values, x_m, z_m, confidence = speeds.validate()
@@ -103,12 +110,7 @@ def draw_map(axes: Any, speeds: SoundSpeedMap) -> None:
         extent_m = max(np.ptp(x_m), np.ptp(z_m), 0.01)
         x_m, z_m = (a[0] + np.linspace(0, 1.5 * extent_m, 256) for a in (x_m - extent_m / 2, z_m))
         values, confidence = speeds.interpolate(*np.meshgrid(x_m, z_m)), None
-    center_m_s = np.median(values)
-    half_range_m_s = max(np.quantile(np.abs(values - center_m_s), 0.999), 20)
-    limits_m_s = center_m_s - half_range_m_s, center_m_s + half_range_m_s
-    draw_with_color_bar(
-        axes, values, x_m, z_m, ColorScale("Sound speed (m/s)", *limits_m_s, "RdBu_r")
-    )
+    draw_with_color_bar(axes, values, x_m, z_m, create_speed_scale(values))
     if confidence is not None:
         levels, style = [-1, MIN_CONFIDENCE], {"colors": "none", "hatches": [".."]}
         hatching = axes.contourf(1e3 * x_m, 1e3 * z_m, confidence, levels, **style)

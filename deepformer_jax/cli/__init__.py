@@ -16,7 +16,15 @@ import platformdirs
 from deepformer_jax._utils import program_cache
 from deepformer_jax._utils.allocator import keep_freed_memory
 from deepformer_jax._utils.errors import InputError
-from deepformer_jax.cli import comparison, deployment, doppler, imaging, learning, sound_speed
+from deepformer_jax.cli import (
+    comparison,
+    deployment,
+    doppler,
+    imaging,
+    learning,
+    sound_speed,
+    viewer,
+)
 from deepformer_jax.cli.console import ConsoleHandler, console
 
 app = cyclopts.App(
@@ -29,6 +37,7 @@ app.command(imaging.inspect)
 app.command(imaging.reconstruct)
 app.command(imaging.simulate)
 app.command(sound_speed.sound_speed)
+app.command(viewer.view)
 app.command(comparison.compare)
 app.command(doppler.doppler)
 app.command(learning.train)
