@@ -1,5 +1,6 @@
 """Vector flow from the Doppler shifts at the left and the right half of the receive aperture."""
 
+import jax.numpy as jnp
 import numpy as np
 from matplotlib import pyplot
 
@@ -18,8 +19,8 @@ recording = df.Recording.from_array(rf, axes=["frame", "channel", "sample"], **s
 
 def estimate_flow(side: int) -> df.DopplerImage:
     @df.declare_traits(output="amplitude", keeps_phase=True, f_number=1.0)
-    def sum_half_aperture(channels: df.DelayedChannels) -> np.ndarray:
-        weights = 2 * channels.mask * (side * channels.offset_m > 0)
+    def sum_half_aperture(channels: df.DelayedChannels) -> jnp.ndarray:
+        weights = channels.mask * (1 + side * jnp.sign(channels.offset_m))
         return (weights * channels.values).sum(axis=0) / channels.mask.sum(axis=0).clip(1)
 
     return df.doppler(recording, method=sum_half_aperture, clutter_filter="none")[0]

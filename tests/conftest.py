@@ -22,6 +22,7 @@ def pytest_configure(config):
     os.environ["TFDS_DATA_DIR"] = f"{temporary_path.name}/datasets"
     # Subprocesses inherit these. Even one operation loads three times faster than it compiles.
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(config.rootpath / ".jax_cache"))
+    os.environ["MPLBACKEND"] = "agg"  # so that `show` opens no window
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
     jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])

@@ -50,11 +50,12 @@ def test_autofocus_finds_the_sound_speed_to_half_a_percent(run_example):
 
 
 @pytest.mark.slow
-def test_vector_flow_is_within_a_tenth_of_the_true_velocity(run_example, tmp_path):
+def test_vector_flow_recovers_both_components(run_example, tmp_path):
     names = run_example("vector_flow.py")
     names["pyplot"].close()
-    actual_m_s = [np.median(names[key][names["is_flow"]]) for key in ("vx_m_s", "vz_m_s")]
-    assert actual_m_s == pytest.approx([0.10, 0.05], rel=0.1)
+    vx_m_s, vz_m_s = (np.median(names[key][names["is_flow"]]) for key in ("vx_m_s", "vz_m_s"))
+    assert vx_m_s == pytest.approx(0.10, rel=0.2)  # its SD between speckle patterns is 8%
+    assert vz_m_s == pytest.approx(0.05, rel=0.05)
     assert (tmp_path / "vector_flow.png").exists()
 
 

@@ -20,6 +20,7 @@ def describe_provenance(pipeline: Pipeline, recording: Recording, **others: Any)
         "lines_per_transmit": None if options.grid else pipeline.lines_per_transmit,
         "dynamic_range_db": pipeline.dynamic_range_db,
         "adjustments": recording.adjustments,
+        "has_sound_speed_map": recording.acquisition.sound_speed_map is not None,
         "corrections": recording.conversions + recording.corrections,
     }
     return {
