@@ -23,6 +23,7 @@ from deepformer_jax.core.beamformers.traits import Traits
 from deepformer_jax.core.compilation import jit_with_cache
 from deepformer_jax.core.delays.geometry import Propagation
 from deepformer_jax.core.delays.plan import Plan, create_plan
+from deepformer_jax.core.delays.used_traces import select_used_traces
 from deepformer_jax.core.display import Level, to_bmode
 from deepformer_jax.core.execution import Executor
 from deepformer_jax.core.recipe import Recipe, ResolvedRecipe
@@ -78,8 +79,7 @@ class Pipeline:
 
     def measure_levels(self, data: ChannelData, executor: Executor = execute_eagerly) -> Levels:
         """Return the levels of one frame. They are the same for every method."""
-        geometry = self._level_plan.keep_own_lines().geometry
-        return self._find_levels(form_das_image(data, geometry, executor))
+        return self._find_levels(form_das_image(data, self._level_plan.keep_own_lines(), executor))
 
     def beamform(
         self, data: ChannelData, reference: Level = 1.0, executor: Executor = execute_eagerly
@@ -182,7 +182,7 @@ class Pipeline:
     def _used_traces(self) -> UsedTraces:
         """A user's grid may need fewer traces than the reference level does."""
         can_select = self.selects_traces and not self.options.grid
-        return self.plan.select_used_traces() if can_select else None
+        return select_used_traces(self.plan.host_geometry) if can_select else None
 
     @functools.cached_property
     def _level_plan(self) -> Plan:

@@ -9,6 +9,7 @@ import pytest
 import deepformer_jax as df
 from deepformer_jax.acquisition import UNUSED
 from deepformer_jax.core.beamformers import classical
+from deepformer_jax.core.delays.used_traces import select_used_traces
 from deepformer_jax.imaging import pipeline
 from deepformer_jax.imaging.options import Options
 from deepformer_jax.imaging.pipeline import create_pipeline
@@ -69,7 +70,7 @@ def test_all_traces_are_kept_for_other_methods_and_where_an_element_would_have_n
     phased = dataclasses.replace(
         WIDE_SCAN, transmits=transmits, channel_element=WIDE_SCAN.channel_element[:9]
     )
-    assert create_pipeline(phased, Options()).plan.select_used_traces() is None
+    assert select_used_traces(create_pipeline(phased, Options()).plan.host_geometry) is None
 
 
 def test_nan_in_an_unused_trace_is_refused():

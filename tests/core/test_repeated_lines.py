@@ -43,9 +43,7 @@ CASES = {
 
 
 def find_repeated_lines(scan, x_m):
-    return create_plan(
-        scan, df.Recipe(), grid=df.Grid.from_axes(x_m, DEPTH_M)
-    ).geometry.repeated_lines
+    return create_plan(scan, df.Recipe(), grid=df.Grid.from_axes(x_m, DEPTH_M)).repeated_lines
 
 
 def form_image(case, method, frame=None):
@@ -83,7 +81,7 @@ def test_gradient_in_the_samples_is_the_adjoint():
 
 def test_row_of_points_at_different_depths_has_no_cells():
     grid = df.Grid.from_points(ELEMENT_X_M[None], np.linspace(5e-3, 9e-3, 32)[None])
-    assert create_plan(STEERED_WAVES, df.Recipe(), grid=grid).geometry.repeated_lines is None
+    assert create_plan(STEERED_WAVES, df.Recipe(), grid=grid).repeated_lines is None
 
 
 @pytest.mark.parametrize(

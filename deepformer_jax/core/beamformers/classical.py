@@ -25,7 +25,7 @@ class DelayAndSum(Method):
     def form_image(
         self, plan: Plan, data: ChannelData, reference: Level, executor: Executor
     ) -> Array:
-        return form_das_image(data, plan.geometry, executor)
+        return form_das_image(data, plan, executor)
 
 
 class RetrospectiveDelayAndSum(Method):

@@ -15,8 +15,9 @@ from deepformer_jax.core.beamformers.line_blocks import beamform, map_line_group
 from deepformer_jax.core.delays.aperture import Aperture, sum_over_aperture
 from deepformer_jax.core.delays.apodization import is_built_in
 from deepformer_jax.core.delays.delayed_channels import restore_gain
-from deepformer_jax.core.delays.geometry import Geometry, Rays, take_along_first_axis
+from deepformer_jax.core.delays.geometry import Geometry, Rays, RepeatedLines, take_along_first_axis
 from deepformer_jax.core.delays.paths import Paths, compute_wavefront_paths
+from deepformer_jax.core.delays.plan import Plan
 from deepformer_jax.core.delays.taps import TAPS_PER_STEP, compute_taps, measure_margin, sum_taps
 from deepformer_jax.core.delays.wavefronts import select_transmits
 from deepformer_jax.core.execution import (
@@ -37,40 +38,51 @@ Group = tuple[Array, Array]
 
 
 def form_das_image(
-    data: ChannelData, geometry: Geometry, executor: Executor
+    data: ChannelData, plan: Plan, executor: Executor
 ) -> Complex[Array, "depth line *frame"]:
     """Return the image of a frame or a batch, as one sum of taps for each pixel."""
+    geometry = plan.geometry
     if not is_built_in(geometry.apodization):
         return beamform(Partial(delay_and_sum), data, geometry, executor)
+    repeated = None if data.frame_shape else plan.repeated_lines
     if data.is_demodulated:
-        return _sum_transmits(data, geometry, None, executor)
+        return _sum_transmits(data, geometry, repeated, None, executor)
     # The sum is split by transmits, so that each is demodulated once, and few are held.
     transmit_count, channel_count, sample_count = data.samples.shape
     value_count = channel_count * geometry.demodulation.count_samples(sample_count)
     group_count = 2 * math.ceil(transmit_count * value_count / MAX_GROUP_VALUES / 2)  # for threads
     slots = np.arange(transmit_count + -transmit_count % group_count).reshape(group_count, -1)
     groups = slots % transmit_count, slots < transmit_count
-    function = Partial(_sum_transmit_groups, data, geometry, groups)
+    function = Partial(_sum_transmit_groups, data, geometry, repeated, groups)
     return executor(Job(function, group_count, ACCELERATOR_BLOCK_VALUES)).sum(axis=0)
 
 
 def _sum_transmits(
-    data: ChannelData, geometry: Geometry, group: Group | None, executor: Executor
+    data: ChannelData,
+    geometry: Geometry,
+    repeated: RepeatedLines | None,
+    group: Group | None,
+    executor: Executor,
 ) -> Array:
     count = jnp.size(geometry.transmit_order) if geometry.is_compounded else 1
-    if geometry.repeated_lines and not data.frame_shape:
-        return sum_rows(data, geometry, group or (np.arange(count), np.ones(count, bool)), executor)
+    if repeated:
+        group = group or (np.arange(count), np.ones(count, bool))
+        return sum_rows(data, geometry, repeated, group, executor)
     stage, groups = Partial(_sum_block, group), geometry.line_groups
     lines = map_line_groups(stage, data, geometry, groups, executor, transmit_count=count)
     return lines.swapaxes(0, 1)
 
 
 def _sum_transmit_groups(
-    data: ChannelData, geometry: Geometry, groups: Group, indices: Array
+    data: ChannelData,
+    geometry: Geometry,
+    repeated: RepeatedLines | None,
+    groups: Group,
+    indices: Array,
 ) -> Array:
     def sum_group(group: Group) -> Array:
         baseband = demodulate_transmits(data, geometry, group[0])
-        return _sum_transmits(baseband, geometry, group, execute_on_any_platform)
+        return _sum_transmits(baseband, geometry, repeated, group, execute_on_any_platform)
 
     return jax.lax.map(sum_group, take_along_first_axis(groups, indices))
 
@@ -81,8 +93,9 @@ def _sum_block(
     indices, weights, fractions = select_transmits(geometry, rays)
     transmit = compute_wavefront_paths(geometry, rays, indices)
     summed = transmit._replace(weight=scale_complex(transmit.weight, weights))
+    selection = jnp.argsort(indices.ravel())[group[0]] if group else slice(None)
     if group:
-        summed = take_along_first_axis(summed, jnp.argsort(indices.ravel())[group[0]])
+        summed = take_along_first_axis(summed, selection)
         summed = summed._replace(weight=summed.weight * group[1][:, None, None])
 
     def sum_group(aperture: Aperture, receive: Paths, pixel_values: Any) -> tuple[Array, Array]:
@@ -92,7 +105,7 @@ def _sum_block(
         coverage = sum_leading_axis(jnp.where(is_recorded, fractions[None], 0).swapaxes(0, 1))
         gain = materialize(restore_gain(geometry, coverage))
         weight = materialize(scale_complex(receive.weight, window * gain))
-        is_read = jnp.where(measure_margin(data, summed, receive) >= 0, 1.0, 0.0)
+        is_read = jnp.where(is_recorded[:, selection], 1.0, 0.0)
         taps = compute_taps(data, summed, receive._replace(weight=weight), is_read)
         total_weight = sum_leading_axis(jnp.where(gain > 0, window, 0))
         return sum_taps(data, taps), total_weight[..., None] if data.frame_shape else total_weight

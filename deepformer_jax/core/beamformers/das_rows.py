@@ -25,10 +25,10 @@ from deepformer_jax.core.delays.repeated_lines import (
     spread_over_cells,
 )
 from deepformer_jax.core.delays.taps import (
-    EDGE_TOLERANCE,
     TAPS_PER_STEP,
     Taps,
     apply_line_taps,
+    compute_margin,
 )
 from deepformer_jax.core.execution import CPU_BLOCK_VALUES, Executor, Job
 from deepformer_jax.core.primitives import (
@@ -44,12 +44,14 @@ _join_bands = jit_with_cache(join_bands, ("shape",))
 
 
 def sum_rows(
-    data: ChannelData, geometry: Geometry, group: tuple[Any, Any], executor: Executor
+    data: ChannelData,
+    geometry: Geometry,
+    repeated: RepeatedLines,
+    group: tuple[Any, Any],
+    executor: Executor,
 ) -> Complex[Array, "depth line"]:
     """Return what `group`, transmits and a gain for each, contributes to the DAS image."""
-    repeated, pixel_shape = geometry.repeated_lines, geometry.line_groups[0].depth_m.shape
-    assert repeated is not None
-    geometry = geometry.drop_pixels()
+    pixel_shape, geometry = geometry.line_groups[0].depth_m.shape, geometry.drop_pixels()
     arrange = Partial(arrange_in_rows, data, geometry, repeated)
     rows = executor(Job(arrange, len(group[0]), CPU_BLOCK_VALUES, selection=group[0]))
     function = Partial(_sum_bands, replace(data, samples=rows), geometry, repeated, group)
@@ -69,16 +71,15 @@ def _sum_bands(
     presence = spread_over_cells((data.channel_table != UNUSED) / transmit_count, repeated)
     fractions = spread_over_cells(repeated.fraction[transmits], repeated)
     cell_delays = repeated.step[:, None] * np.arange(repeated.cell_count)[None]
-    half_span, total_presence = (data.sample_count - 1) / 2, presence.sum(axis=0)
+    last, total_presence = data.sample_count - 1.0, presence.sum(axis=0)
 
     def sum_channels(aperture: Aperture, receive: Paths, paths: tuple[Paths, Paths]) -> Any:
         channel, (transmit, summed) = receive.source, paths
-        # From the middle of a trace, so that one comparison tests both of its ends.
-        times = materialize(transmit.time[:, None] + receive.time[None] - half_span)
+        times = materialize(transmit.time[:, None] + receive.time[None])
 
         def mask_unrecorded(values: Array, time: Array, cell_delay: Array) -> Array:
-            distance = jnp.abs(time[..., None] + cell_delay[None, None, None])
-            return jnp.where(distance <= half_span + EDGE_TOLERANCE, values, 0)
+            margin = compute_margin(time[..., None] + cell_delay[None, None, None], last)
+            return jnp.where(margin >= 0, values, 0)
 
         def take_cells(table: Array) -> Array:
             return materialize(gather_rows(table, channel, repeated.cell_count))
@@ -93,7 +94,7 @@ def _sum_bands(
             return mask_unrecorded(take_cells(presence), *timing)
 
         coverage = jax.lax.cond(
-            (jnp.abs(times) + jnp.abs(cell_delays[:, -1:, None, None])).max() < half_span,
+            (compute_margin(times, last) - jnp.abs(cell_delays[:, -1:, None, None])).min() > 1,
             lambda: jnp.broadcast_to(
                 take_cells(total_presence), (*times.shape[1:], repeated.cell_count)
             ),

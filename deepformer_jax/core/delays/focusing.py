@@ -13,7 +13,6 @@ from deepformer_jax.core.delays.geometry import Geometry, Rays
 from deepformer_jax.core.delays.paths import compute_pulse_paths, compute_receive_paths
 from deepformer_jax.core.delays.subapertures import (
     compute_cosine_window,
-    compute_relative_offset,
     fade_at_trace_ends,
     find_edges,
     locate_in_subapertures,
@@ -21,7 +20,7 @@ from deepformer_jax.core.delays.subapertures import (
 )
 from deepformer_jax.core.delays.taps import measure_margin
 from deepformer_jax.core.delays.transmit_field import compute_transmit_field
-from deepformer_jax.core.delays.wavefronts import locate_in_beams, locate_pixels
+from deepformer_jax.core.delays.wavefronts import compute_offset_m, locate_in_beams, locate_pixels
 from deepformer_jax.core.primitives import (
     compute_phasor,
     compute_power,
@@ -72,7 +71,8 @@ def plan_focusing(
         index, taper = transmit
         field = compute_transmit_field(geometry, geometry.propagation, index, x_m, z_m)
         contributions = materialize(field.contributions)
-        offset = compute_relative_offset(rays, field.element_x_m, field.element_z_m)
+        offset_m = compute_offset_m(rays, field.element_x_m, field.element_z_m)
+        offset = aperture._replace(offset_m=offset_m).offset
         windowed = scale_complex(contributions, compute_cosine_window(offset) + TRANSMIT_PEDESTAL)
         amplitude = sum_terms(lambda contribution: contribution, contributions)
         position = locate_in_subapertures(offset, edges, subaperture_count)

@@ -147,7 +147,6 @@ class Geometry:
     subarray_fraction: float = field(metadata=STATIC)
     loading: float = field(metadata=STATIC)
     mask_faulty_channels: bool = field(metadata=STATIC)
-    repeated_lines: RepeatedLines | None = None
 
     @property
     def wavelength_m(self) -> Any:
@@ -160,7 +159,7 @@ class Geometry:
 
     def drop_pixels(self) -> "Geometry":
         """Return the geometry for a stage that is given its `Rays`. It has fewer arrays to pass."""
-        return replace(self, line_groups=(), repeated_lines=None)
+        return replace(self, line_groups=())
 
 
 def take_along_first_axis[Tree](tree: Tree, index: Any) -> Tree:

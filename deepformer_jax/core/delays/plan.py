@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
+import jax.core
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
@@ -27,12 +28,18 @@ from deepformer_jax.acquisition.rays import trace_rays
 from deepformer_jax.acquisition.subsampling import Subsampling, subsample
 from deepformer_jax.acquisition.transmits import WAVE_FIELDS
 from deepformer_jax.core.delays.apodization import Window, resolve_window
-from deepformer_jax.core.delays.geometry import Elements, Geometry, Lens, Propagation, Rays, Waves
+from deepformer_jax.core.delays.geometry import (
+    Elements,
+    Geometry,
+    Lens,
+    Propagation,
+    Rays,
+    RepeatedLines,
+    Waves,
+)
 from deepformer_jax.core.delays.repeated_lines import plan_repeated_lines
 from deepformer_jax.core.delays.travel_times import trace_medium
-from deepformer_jax.core.delays.used_traces import select_used_traces
 from deepformer_jax.core.recipe import Recipe, ResolvedRecipe
-from deepformer_jax.core.signal.channel_data import UsedTraces
 from deepformer_jax.core.signal.demodulation import describe_baseband, plan_demodulation
 
 OWN_LINE_TOLERANCE = 1e-3
@@ -51,7 +58,6 @@ class Plan:
     full_transmit_count: int
     """In one focal zone."""
     subsample_frame: Callable[[Any], Any]
-    select_used_traces: Callable[[], UsedTraces]
     recipe: ResolvedRecipe
     grid: Grid | PixelGrid
     depth_m: Float[np.ndarray, "depth line"]
@@ -59,6 +65,14 @@ class Plan:
     own_lines: Int[np.ndarray, " own_line"]
     """The lines that a transmit was fired along. For unfocused waves, all."""
     geometry: Geometry
+    host_geometry: Geometry
+    """The same as NumPy arrays, from which DAS plans its shortcuts."""
+
+    @functools.cached_property
+    def repeated_lines(self) -> RepeatedLines | None:
+        repeated = plan_repeated_lines(self.host_geometry)
+        with jax.core.eval_context():  # so that no tracer is cached
+            return jax.device_put(repeated)
 
     def get_line_grid(self) -> Grid:
         """Return the grid, for a step that cannot work on arbitrary pixels."""
@@ -68,6 +82,8 @@ class Plan:
 
     def keep_own_lines(self) -> "Plan":
         """Return the plan whose images have only the columns `own_lines`."""
+        if len(self.geometry.line_groups) == 1:
+            return self
         geometry = replace(self.geometry, line_groups=self.geometry.line_groups[:1])
         return replace(self, geometry=geometry)
 
@@ -154,12 +170,12 @@ def create_plan(
         subsampling=subsampling,
         full_transmit_count=full.transmits.arrange_in_zones().shape[1],
         subsample_frame=subsample_frame,
-        select_used_traces=functools.partial(select_used_traces, geometry),
         recipe=recipe,
         grid=grid,
         depth_m=depth_m.T,
         own_lines=np.flatnonzero(is_own),
-        geometry=jax.device_put(replace(geometry, repeated_lines=plan_repeated_lines(geometry))),
+        geometry=jax.device_put(geometry),
+        host_geometry=geometry,
     )
 
 

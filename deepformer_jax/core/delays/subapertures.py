@@ -5,8 +5,6 @@ from jaxtyping import Array, Complex, Float
 
 from deepformer_jax.core.beamformers.channel_sums import sum_terms, sum_under_hats
 from deepformer_jax.core.delays.aperture import Aperture
-from deepformer_jax.core.delays.geometry import AnyArray, Rays
-from deepformer_jax.core.delays.wavefronts import compute_offset_m
 from deepformer_jax.core.primitives import (
     materialize,
     select_larger,
@@ -34,10 +32,6 @@ def locate_in_subapertures(offset: Array, edges: Array, subaperture_count: int) 
     scale = materialize(subaperture_count / jnp.maximum(last - first, 1e-3))
     position = (offset - first) * scale - 0.5
     return materialize(select_smaller(select_larger(position, 0), subaperture_count - 1))
-
-
-def compute_relative_offset(rays: Rays, x_m: AnyArray, z_m: AnyArray) -> Array:
-    return compute_offset_m(rays, x_m, z_m) / jnp.abs(rays.half_aperture_m[None])
 
 
 def compute_cosine_window(offset: Array) -> Array:

@@ -5,7 +5,6 @@ innermost axis is whatever shares a tap: a batch's frames, or lines (`repeated_l
 it is depth, and each tap reads its own samples.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Complex, Float, UInt32
 
 from deepformer_jax.acquisition import UNUSED
+from deepformer_jax.core.beamformers.channel_sums import sum_terms
 from deepformer_jax.core.delays.paths import Paths
 from deepformer_jax.core.primitives import (
     convert_to_index,
@@ -49,7 +49,11 @@ def measure_margin(data: ChannelData, transmit: Paths, receive: Paths) -> PerTap
     )
     is_present = _find_traces(data, transmit, receive) != UNUSED
     last = materialize(jnp.where(is_present, data.sample_count - 1.0, -1.0))
-    time = transmit_time[None] + receive_time[:, None]
+    return compute_margin(transmit_time[None] + receive_time[:, None], last)
+
+
+def compute_margin(time: Array, last: Array | float) -> Array:
+    """Return the distance of `time` from the nearer of the samples 0 and `last`."""
     return select_smaller(time, last - time) + EDGE_TOLERANCE
 
 
@@ -77,10 +81,9 @@ def apply_taps(data: ChannelData, taps: Taps) -> Complex[Array, "*tap_and_frame"
     """Return each tap's echo. A batch's frames are a new last axis."""
     index, fraction, weight = taps
     if data.frame_shape:
-        rows = data.samples.reshape(-1, *data.frame_shape)
+        (size,) = data.frame_shape
         real, imag, later_real, later_imag = (
-            rows.at[2 * index + row].get(mode="promise_in_bounds", wrap_negative_indices=False)
-            for row in range(4)
+            gather_rows(data.samples, (2 * index + row) * size, size) for row in range(4)
         )
         earlier, later = jax.lax.complex(real, imag), jax.lax.complex(later_real, later_imag)
         fraction, weight = fraction[..., None], weight[..., None]
@@ -123,23 +126,14 @@ def read_echoes(data: ChannelData, taps: Taps) -> Complex[Array, "*tap"]:
 
 def sum_taps(data: ChannelData, taps: Taps) -> Complex[Array, "line depth *frame"]:
     """Return the sum of the echoes of (channel, transmit, line, depth) `taps`."""
-    pixel_shape = taps.index.shape[2:]
-    step_shape = -1, math.gcd(TAPS_PER_STEP, len(taps.index)), *pixel_shape
-
-    def add_taps(total: Array, step: Taps) -> tuple[Array, None]:
-        for tap in zip(*materialize([jnp.unstack(array) for array in step]), strict=True):
-            total += apply_taps(data, Taps(*tap))
-        return total, None
-
-    def sum_in_cache() -> Array:
-        if not data.frame_shape:
-            return sum_leading_axis(sum_leading_axis(read_echoes(data, taps)))
-        steps = jax.tree.map(lambda array: array.reshape(step_shape), materialize(taps))
-        zeros = jnp.zeros((*pixel_shape, *data.frame_shape), taps.weight.dtype)
-        return jax.lax.scan(add_taps, zeros, steps)[0]
-
+    if data.frame_shape:
+        terms = jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2), materialize(taps))
+        return sum_terms(
+            lambda tap: apply_taps(data, materialize(tap)), terms, unroll=TAPS_PER_STEP
+        )
     return jax.lax.platform_dependent(
-        cpu=sum_in_cache, default=lambda: apply_taps(data, taps).sum(axis=(0, 1))
+        cpu=lambda: sum_leading_axis(sum_leading_axis(read_echoes(data, taps))),
+        default=lambda: apply_taps(data, taps).sum(axis=(0, 1)),
     )
 
 

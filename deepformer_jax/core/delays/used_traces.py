@@ -4,6 +4,7 @@ import numpy as np
 
 from deepformer_jax.acquisition import UNUSED, project_onto_ray
 from deepformer_jax.core.delays.geometry import Geometry
+from deepformer_jax.core.delays.wavefronts import rank_transmits
 from deepformer_jax.core.signal.channel_data import UsedTraces
 
 MIN_HALF_WIDTH_PITCHES = 16
@@ -24,9 +25,7 @@ def select_used_traces(geometry: Geometry) -> UsedTraces:
         _, offset_m = project_onto_ray(x_m - rays.origin_x_m, z_m - rays.origin_z_m, rays.angle_rad)
         half_width_m = rays.half_aperture_m.max(axis=1, keepdims=True) + pitch_m
         is_inside = np.abs(offset_m) <= np.maximum(half_width_m, MIN_HALF_WIDTH_PITCHES * pitch_m)
-        ranks = rays.scan_position + np.array([[-1, 0, 1, 2] if rays.is_skipped else [0.5]])
-        transmits = order[ranks.astype(int).clip(0, len(order) - 1)]
-        np.logical_or.at(is_used, transmits, is_inside[:, None])
+        np.logical_or.at(is_used, order[rank_transmits(geometry, rays)[..., 0]], is_inside)
     ranks = np.asarray(geometry.element_ranks)
     is_used = np.take_along_axis(is_used, ranks, axis=1) & (ranks != UNUSED)
     if np.bincount(ranks[is_used], minlength=len(x_m)).min() < MIN_ELEMENT_TRACES:

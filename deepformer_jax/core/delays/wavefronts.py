@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from deepformer_jax.acquisition import project_onto_ray
@@ -104,13 +105,11 @@ def select_transmits(geometry: Geometry, rays: Rays) -> SelectedTransmits:
     if geometry.is_compounded:
         weights = jnp.full((len(order), 1, 1), 1 / len(order))
         return SelectedTransmits(order[:, None, None], weights, weights)
+    indices = order[rank_transmits(geometry, rays)]
     if not rays.is_skipped:
-        own, ones = order[jnp.round(rays.scan_position).astype(int)], jnp.ones((1, 1, 1))
-        return SelectedTransmits(own[None], ones, ones)
+        return SelectedTransmits(indices, jnp.ones((1, 1, 1)), jnp.ones((1, 1, 1)))
 
-    previous, fraction = jnp.divmod(rays.scan_position, 1)
-    ranks = previous.astype(int)[None] + jnp.arange(-1, 3)[:, None, None]
-    indices = order[jnp.clip(ranks, 0, len(order) - 1)]
+    fraction = jnp.mod(rays.scan_position, 1)
     amplitude = jnp.exp(-(locate_in_beams(geometry, rays, indices).relative_offset ** 2))
     # The inner two are interpolated linearly. The outer two sharpen that with the negative lobes
     # of cubic convolution, as far as their beams reach the line.
@@ -121,6 +120,15 @@ def select_transmits(geometry: Geometry, rays: Rays) -> SelectedTransmits:
     gain = jnp.sum(weights * amplitude, axis=0, keepdims=True)
     fractions = jnp.abs(weights) / jnp.sum(jnp.abs(weights), axis=0, keepdims=True)
     return SelectedTransmits(indices, weights / jnp.maximum(gain, MIN_BEAM_GAIN), fractions)
+
+
+def rank_transmits(geometry: Geometry, rays: Rays) -> Int[AnyArray, "neighbour line #depth"]:
+    """Return the indices into `transmit_order` of the focused transmits that form `rays`."""
+    offsets = np.arange(-1, 3) if rays.is_skipped else np.zeros(1, int)
+    own_or_previous = (rays.scan_position + (0 if rays.is_skipped else 0.5)).astype(int)
+    return (own_or_previous[None] + offsets[:, None, None]).clip(
+        0, geometry.transmit_order.size - 1
+    )
 
 
 def locate_in_beams(

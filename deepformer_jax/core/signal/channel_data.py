@@ -126,16 +126,17 @@ class _TraceStage:
         iq, statistics = demodulate(samples, self.demodulation), None
         if self.needs_statistics:
             statistics = faults.compute_channel_statistics(*jax.lax.stop_gradient((samples, iq)))
-        is_finite = jnp.ones(len(samples), bool)
-        if jnp.issubdtype(samples.dtype, jnp.inexact):  # a sum of floats is vectorised
-            is_finite = jnp.where(jnp.isfinite(samples), 0.0, 1.0).sum(axis=(1, 2)) == 0
-        return statistics, None if self.is_deferred else iq, is_finite
+        return statistics, None if self.is_deferred else iq, _check_finite(samples)
 
 
 def _check_finite(samples: Any) -> Array:
+    """Return whether each entry of the first axis is finite. A host array is not uploaded."""
+    axes = tuple(range(1, samples.ndim))
     if jnp.issubdtype(samples.dtype, jnp.integer):
-        return jnp.ones(1, bool)
-    return jnp.asarray(samples.__array_namespace__().isfinite(samples).all())[None]
+        return jnp.ones(len(samples), bool)
+    if isinstance(samples, np.ndarray):
+        return jnp.asarray(np.isfinite(samples).all(axes))
+    return jnp.sum(~jnp.isfinite(samples), axes, float) == 0  # a sum of floats is vectorised
 
 
 def _prepare_rows(stage: _TraceStage, traces: Array) -> tuple[Any, Array, Array]:

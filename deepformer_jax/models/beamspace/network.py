@@ -190,8 +190,8 @@ class Gain(nn.Module):
             *(_shift_axis(unit, step, -2) * unit.conj() for step in (-1, 1)),
         ]
         # The whole image does not fit the cache, so each line has its own matrix product.
-        parts = _stack_features(*observations), lines.features
-        x = jnp.concatenate([jnp.moveaxis(part, 0, -2) for part in parts], axis=-2)
+        feature_groups = _stack_features(*observations), lines.features
+        x = jnp.concatenate([jnp.moveaxis(group, 0, -2) for group in feature_groups], axis=-2)
         x = nn.relu(Dense(self.width, is_per_line=True)(x))
         for layer in range(GAIN_LAYER_COUNT - 1):
             step, axis = 2 ** (layer // 2), -1 - 2 * (layer % 2)
