@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import deepformer_jax as df
+from deepformer_jax.core.beamformers import capon_kernel
 from deepformer_jax.core.beamformers.minimum_variance import minimum_variance_plain
 from tests.support import create_delayed_channels, relative_error, select_accelerator_branches
 
@@ -64,10 +65,11 @@ def test_fast_path_matches_definition_for_any_mask(fraction):
 
 @pytest.mark.slow
 def test_narrow_apertures_at_either_end_match_definition(monkeypatch):
-    """A block is a line. Of 16 channels, the first two lines use up to 10, and the last 11."""
-    monkeypatch.setattr(f"{minimum_variance_plain.__module__}.MIN_NARROWED_CHANNELS", 16)
+    """A block is a line. R has 4, 6 or 8 rows, which hold up to 9, 13 or 16 channels."""
+    monkeypatch.setattr(capon_kernel, "MIN_NARROWED_SIZE", 8)
+    monkeypatch.setattr(capon_kernel, "PIVOTS_PER_STAGE", 2)
     monkeypatch.setattr(f"{minimum_variance_plain.__module__}.CPU_BLOCK_PIXELS", SHAPE[0] + 2)
-    first, stop = np.array([[[0], [9], [3]], [[10], [16], [14]]])
+    first, stop = np.array([[[0], [7], [1]], [[10], [16], [15]]])
     valid = np.broadcast_to((first <= np.arange(16)) & (np.arange(16) < stop), SHAPE)
     channels = create_delayed_channels(create_noise(4), valid)
     actual = jax.jit(lambda channels: df.minimum_variance(channels, **SETTINGS))(channels)

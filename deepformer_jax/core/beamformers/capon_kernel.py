@@ -36,6 +36,10 @@ PIVOTS_PER_STAGE = 8
 """Pivots eliminated before the matrix is cut down. Each stage is compiled apart."""
 MAX_UNSHARED_CHANNELS = 32
 """With so few channels, sharing products between depths does not repay its compilation."""
+NARROW_FRACTIONS = (0.8, 0.6, 0.4)
+"""Of the largest R, roughly. A block gets the smallest of these that holds its sub-arrays."""
+MIN_NARROWED_SIZE = 40
+"""A smaller R does not repay compiling the moments for several sizes."""
 
 
 def compute_max_subarray_length(channel_count: int, fraction: float) -> int:
@@ -53,25 +57,50 @@ def beamform_block(
 ) -> Complex[Array, " pixel"]:
     """Beamforms consecutive depths. `values` also holds those averaged over, above and below."""
     channel_count, pixel_count = mask.shape
-    size = compute_max_subarray_length(channel_count, subarray_fraction)
     valid_count = mask.sum(axis=0, dtype=float)
     length = compute_subarray_length(valid_count.astype(int), subarray_fraction)
     subarray_count = valid_count.astype(int) - length + 1
-    row_mask = (jnp.arange(size)[:, None] < length[None]).astype(float)
+    channel_counts = {
+        compute_max_subarray_length(count, subarray_fraction): count
+        for count in range(1, channel_count + 1)
+    }
 
-    compute_separately, compute_jointly = (
-        functools.partial(function, values, mask, subarray_count, size)
-        for function in (compute_moments, compute_shared_moments)
-    )
-    if channel_count > MAX_UNSHARED_CHANNELS and values.shape[1] > pixel_count:
-        # Each channel is valid in all pixels or in none. XLA vectorises only the sum of floats.
-        is_uniform = (mask.sum(axis=1, dtype=float) % pixel_count == 0).all()
-        covariance, sums = jax.lax.cond(is_uniform, compute_jointly, compute_separately)
-    else:
-        covariance, sums = compute_separately()
-    corner = _eliminate(_build_bordered_matrix(covariance, sums, row_mask, loading), size)
+    def build_matrix(size: int) -> Array:
+        arguments = values, mask, subarray_count, size, channel_counts[size]
+        compute_separately, compute_jointly = (
+            functools.partial(function, *arguments)
+            for function in (compute_moments, compute_shared_moments)
+        )
+        if channel_counts[size] > MAX_UNSHARED_CHANNELS and values.shape[1] > pixel_count:
+            # Each channel is valid in all pixels or in none. XLA vectorises only the sum of floats.
+            is_uniform = (mask.sum(axis=1, dtype=float) % pixel_count == 0).all()
+            covariance, sums = jax.lax.cond(is_uniform, compute_jointly, compute_separately)
+        else:
+            covariance, sums = compute_separately()
+        row_mask = (jnp.arange(size)[:, None] < length[None]).astype(float)
+        return _build_bordered_matrix(covariance, sums, row_mask, loading)
+
+    def reduce_matrix(size: int, *larger_sizes: int) -> Array:
+        """A larger matrix is eliminated down to `size`, so all sizes share the later stages."""
+        if not larger_sizes:
+            return build_matrix(size)
+        return jax.lax.cond(
+            length.max() <= size,
+            lambda: build_matrix(size),
+            lambda: _eliminate(reduce_matrix(*larger_sizes), larger_sizes[0] - size),
+        )
+
+    sizes = _list_sizes(max(channel_counts))
+    corner = _eliminate(reduce_matrix(*sizes), sizes[0])
     output = jax.lax.complex(corner[0, 1] + corner[1, 0], corner[0, 1] - corner[1, 0])
     return output / (2 * corner[0, 0] * jnp.maximum(subarray_count, 1))
+
+
+def _list_sizes(max_size: int) -> list[int]:
+    """Return the sizes of R in ascending order, whole stages apart."""
+    fractions = NARROW_FRACTIONS if max_size >= MIN_NARROWED_SIZE else ()
+    stage_counts = {round((1 - f) * max_size / PIVOTS_PER_STAGE) for f in (1, *fractions)}
+    return sorted(max_size - PIVOTS_PER_STAGE * count for count in stage_counts)
 
 
 def _build_bordered_matrix(
@@ -93,7 +122,7 @@ def _build_bordered_matrix(
     return jnp.concatenate([jnp.concatenate([loaded, columns], axis=1), rows])
 
 
-def _eliminate(matrix: Packed, pivot_count: int) -> Float[Array, "2 2 pixel"]:
+def _eliminate(matrix: Packed, pivot_count: int) -> Float[Array, "rest rest pixel"]:
     """The Schur complement that is left after the first `pivot_count` rows and columns."""
 
     def eliminate_pivots(pivots_per_step: int, step: Array, matrix: Array) -> Array:

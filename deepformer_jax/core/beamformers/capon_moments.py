@@ -28,12 +28,15 @@ class Planar(NamedTuple):
 
 
 def compute_moments(
-    values: Values, mask: Mask, subarray_count: Int[Array, " pixel"], size: int
+    values: Values, mask: Mask, subarray_count: Int[Array, " pixel"], size: int, channel_count: int
 ) -> tuple[Packed, Planar]:
-    """Return R with `size` rows, and the sum of the sub-arrays at each pixel's own depth."""
-    channel_count, pixel_count = len(mask), len(subarray_count)
+    """Return R with `size` rows, and the sum of the sub-arrays at each pixel's own depth.
+
+    No pixel has more than `channel_count` valid channels.
+    """
+    pixel_count = len(subarray_count)
     window_size = values.shape[1] - pixel_count + 1
-    order = jnp.broadcast_to(_order_valid_first(mask), (channel_count, pixel_count))
+    order = jnp.broadcast_to(_order_valid_first(mask)[:channel_count], (channel_count, pixel_count))
     aperture = _gather_windows(values, order, window_size)
     # Row i holds the elements that enter and leave on the step from row i − 1. Row 0 has none.
     previous = jnp.arange(-1, size - 1)[:, None]
@@ -55,7 +58,7 @@ def compute_moments(
 
 
 def compute_shared_moments(
-    values: Values, mask: Mask, subarray_count: Int[Array, " pixel"], size: int
+    values: Values, mask: Mask, subarray_count: Int[Array, " pixel"], size: int, channel_count: int
 ) -> tuple[Packed, Planar]:
     """`compute_moments` for pixels with one aperture, which can share each depth's products."""
     pixel_count, margin = mask.shape[1], values.shape[1] - mask.shape[1]
@@ -65,6 +68,7 @@ def compute_shared_moments(
         mask[:, :1],
         jnp.broadcast_to(subarray_count[:1], values.shape[1:]),
         size,
+        channel_count,
     )
     first, *rest = (products[..., near : near + pixel_count] for near in range(margin + 1))
     return sum(rest, first), Planar(*(array[:, margin // 2 :][:, :pixel_count] for array in sums))

@@ -19,10 +19,6 @@ from deepformer_jax.core.safe_math import normalize_peak
 
 Image = Complex[Array, "depth line"]
 CPU_BLOCK_PIXELS = 48
-NARROW_FRACTION = 0.65
-"""A block whose apertures span at most this fraction of the channels gets smaller matrices."""
-MIN_NARROWED_CHANNELS = 80
-"""With fewer, that does not repay compiling the kernel twice."""
 MAX_PRODUCT_COUNT = 2**27
 """The channel pairs times the pixels of a block in `minimum_variance_plain`: 1 GiB."""
 
@@ -128,23 +124,11 @@ def _beamform_in_blocks(
     values = concatenate_lines(values, jnp.zeros((), values.dtype), half_width)
     mask = concatenate_lines(channels.mask.mT, channels.mask.mT[..., -1:], 0)
 
-    def beamform(near: Array, block_mask: Array) -> Array:
-        return capon_kernel.beamform_block(near, block_mask, subarray_fraction, loading)
-
     @jax.checkpoint
     def beamform_block(start: Array) -> Array:
         near = jax.lax.dynamic_slice_in_dim(values, start, block_size + 2 * half_width, 1)
         block_mask = jax.lax.dynamic_slice_in_dim(mask, start, block_size, 1)
-        if channel_count < MIN_NARROWED_CHANNELS:
-            return beamform(near, block_mask)
-        size, is_used = int(NARROW_FRACTION * channel_count), block_mask.any(axis=1)
-        first = is_used.argmax()
-
-        def beamform_narrow(*arrays: Array) -> Array:
-            return beamform(*(jax.lax.dynamic_slice_in_dim(a, first, size) for a in arrays))
-
-        is_narrow = ~(is_used & (jnp.arange(channel_count) >= first + size)).any()
-        return jax.lax.cond(is_narrow, beamform_narrow, beamform, near, block_mask)
+        return capon_kernel.beamform_block(near, block_mask, subarray_fraction, loading)
 
     pixels = jax.lax.map(beamform_block, block_size * jnp.arange(block_count)).ravel()[:pixel_count]
     return peak * pixels.reshape(line_count, -1)[:, :depth_count].T
