@@ -19,6 +19,8 @@ from deepformer_jax.core.safe_math import normalize_peak
 
 Image = Complex[Array, "depth line"]
 CPU_BLOCK_PIXELS = 48
+MIN_WIDE_CHANNELS = 96
+"""With so many, a block has half the pixels, so that its matrices fit the cache."""
 MAX_PRODUCT_COUNT = 2**27
 """The channel pairs times the pixels of a block in `minimum_variance_plain`: 1 GiB."""
 
@@ -112,7 +114,9 @@ def _beamform_in_blocks(
     half_width = channels.depth_half_width
     # The lines are concatenated, with zeros between them for the depth averaging.
     pixel_count = line_count * (depth_count + half_width)
-    block_size = min(pixel_count, CPU_BLOCK_PIXELS)
+    block_size = min(
+        pixel_count, CPU_BLOCK_PIXELS // (2 if channel_count >= MIN_WIDE_CHANNELS else 1)
+    )
     block_count = -(-pixel_count // block_size)
 
     def concatenate_lines(array: Array, gap: Array, margin: int) -> Array:
