@@ -26,7 +26,7 @@ def choose_batch_size(pipeline: Pipeline, frame_count: int) -> int:
     value_count = max(
         math.prod(pipeline.acquisition.shape) // 4,  # int16 has a quarter of complex64's bytes
         transmit_count * channel_count * baseband_count,
-        math.prod(pipeline.grid.shape),
+        math.prod(pipeline.grid.shape) * pipeline.method.values_per_pixel,
         4 * pipeline.plan.geometry.channel_count * pipeline.grid.shape[0],  # a line's arrays
     )
     limit = min(MAX_BATCH_VALUES // value_count, pipeline.method.max_batch_size)

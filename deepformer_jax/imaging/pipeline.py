@@ -98,7 +98,7 @@ class Pipeline:
     def form_image(self, data: ChannelData, levels: Levels, executor: Executor) -> Image:
         """Beamform and compress. A blank recording has no level, and is black at any."""
         image, arrays = self._form_arrays(data, levels.reference or 1.0, executor)
-        if len(shape := image.shape[: image.ndim - len(data.frame_shape)]) != 2:
+        if len(shape := image.shape[:2] + image.shape[2 + len(data.frame_shape) :]) != 2:
             raise InputError(f"method returned shape {shape}; expected (depth, line)")
         if data.frame_shape:
             image, arrays = jax.tree.map(move_frames_first, (image, arrays))

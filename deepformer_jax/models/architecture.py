@@ -1,6 +1,7 @@
 """What training, evaluation and reconstruction need of a kind of network."""
 
 import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
@@ -16,6 +17,7 @@ from deepformer_jax.core.display import Level, to_envelope
 from deepformer_jax.core.execution import Executor
 from deepformer_jax.core.signal.channel_data import ChannelData
 from deepformer_jax.models import channel_features, coverage
+from deepformer_jax.models.channel_features import LineFeatures
 from deepformer_jax.models.spec import ModelConfig, ModelSpec
 
 Variables = dict[str, Any]
@@ -23,13 +25,20 @@ Variables = dict[str, Any]
 
 
 class NetworkInput(NamedTuple):
-    """One frame, ready to be delayed."""
+    """One frame, ready to be delayed, or a batch if the architecture has `count_batch_values`."""
 
     plan: Plan
     data: ChannelData
     reference: Level
     """The envelope that is shown as white."""
     executor: Executor
+
+    def map_frames(self, function: Callable[[Array], Any], features: Array, axis: int) -> Any:
+        """Apply `function` to each frame. A batch has them on `axis`, and its results last."""
+        if not self.data.frame_shape:
+            return function(features)
+        frames = (jnp.take(features, index, axis) for index in range(features.shape[axis]))
+        return jax.tree.map(lambda *arrays: jnp.stack(arrays, -1), *map(function, frames))
 
 
 class TrainingStep(NamedTuple):
@@ -115,13 +124,21 @@ class Architecture:
         module, features = self.build_module(spec), add_batch_axis(self.create_blank_features(spec))
         return dict(module.init(key, features, **_get_mode_arguments(module, train=False)))
 
+    def count_batch_values(self, spec: ModelSpec) -> int | None:
+        """Return the complex values held for each pixel of a frame. None rules out batches."""
+        return None
+
     def form_image(
         self, spec: ModelSpec, variables: Variables, frame: NetworkInput
-    ) -> Inexact[Array, "depth line"]:
+    ) -> Inexact[Array, "depth line *frame"]:
         """Return the IQ or the envelope of `frame`, at unit gain. JAX may be tracing it."""
-        features = channel_features.compute_features(spec, *frame)
-        whole = features.crop(slice(None), range(frame.plan.grid.shape[1]))
-        bmode = predict_bmode(self, spec, variables, whole)
+        features, lines = channel_features.compute_features(spec, *frame)
+
+        def predict_frame(values: Array) -> Array:
+            whole = LineFeatures(values, lines).crop(slice(None), range(frame.plan.grid.shape[1]))
+            return predict_bmode(self, spec, variables, whole)
+
+        bmode = frame.map_frames(predict_frame, features, axis=2)
         return to_envelope(bmode, frame.reference, spec.recipe.dynamic_range_db)
 
     def form_arrays(
@@ -146,6 +163,9 @@ class ModuleArchitecture(Architecture):
 
     def build_module(self, spec: ModelSpec) -> nn.Module:
         return self.module
+
+    def count_batch_values(self, spec: ModelSpec) -> int:
+        return channel_features.count_values(spec)
 
 
 @jax.jit(static_argnames=("architecture", "spec"))

@@ -25,7 +25,7 @@ WINDOW_SUM = 16.0
 class LineFeatures(NamedTuple):
     """In half precision, so that many frames fit in memory. Lines not in `lines` are zero."""
 
-    features: Float[Any, "depth line feature"]
+    features: Float[Any, "depth line *frame feature"]
     lines: Int[np.ndarray, " line"]
 
     def crop(self, depths: slice, lines: range) -> Float[Any, "rows columns feature"]:
@@ -34,6 +34,11 @@ class LineFeatures(NamedTuple):
         nearest = np.searchsorted(self.lines, lines).clip(max=len(self.lines) - 1)
         is_held = (self.lines[nearest] == lines)[None, :, None]
         return self.features.__array_namespace__().where(is_held, self.features[depths, nearest], 0)
+
+
+def count_values(spec: ModelSpec) -> int:
+    """Return how many complex64 values take the memory of a pixel's features."""
+    return -(-spec.channels // 2)
 
 
 def compute_features(

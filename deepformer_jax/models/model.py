@@ -11,7 +11,7 @@ from deepformer_jax._utils.errors import InputError, UnsupportedError
 from deepformer_jax.acquisition import Recording
 from deepformer_jax.acquisition.subsampling import Subsampling
 from deepformer_jax.core.beamformers.classical import METHODS
-from deepformer_jax.core.beamformers.method import Method
+from deepformer_jax.core.beamformers.method import FunctionMethod, Method
 from deepformer_jax.core.beamformers.traits import Traits
 from deepformer_jax.core.delays.plan import Plan
 from deepformer_jax.core.display import Level
@@ -57,9 +57,18 @@ class Model(Method):
         name = {"mv": "mv", "rdas": "rdas", "clean": "rdas"}.get(self.spec.recipe.target, "das")
         return METHODS[name].traits
 
+    @functools.cached_property
+    def values_per_pixel(self) -> int:
+        return self.architecture.count_batch_values(self.spec) or 1
+
+    @functools.cached_property
+    def max_batch_size(self) -> int:
+        is_batched = self.architecture.count_batch_values(self.spec) is not None
+        return FunctionMethod.max_batch_size if is_batched else 1
+
     def form_image(
         self, plan: Plan, data: ChannelData, reference: Level, executor: Executor
-    ) -> Inexact[Array, "depth line"]:
+    ) -> Inexact[Array, "depth line *frame"]:
         """Return the IQ or the envelope of `data`, at unit gain. `reference` is shown as white."""
         frame = NetworkInput(plan, data, reference, executor)
         return self.architecture.form_image(self.spec, self.variables, frame)

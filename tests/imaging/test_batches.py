@@ -3,15 +3,22 @@
 import contextlib
 import dataclasses
 import itertools
+from pathlib import Path
 
+import flax.linen as nn
+import jax
 import numpy as np
 import pytest
 
 import deepformer_jax as df
 from deepformer_jax.core.beamformers.classical import METHODS
 from deepformer_jax.imaging import batches
+from deepformer_jax.imaging.executors import execute_eagerly
 from deepformer_jax.imaging.options import Options
 from deepformer_jax.imaging.pipeline import create_pipeline
+from deepformer_jax.models.architecture import ModuleArchitecture, NetworkInput
+from deepformer_jax.models.declutter.features import FEATURE_COUNT, compute_line_features
+from deepformer_jax.models.model import Model
 from tests.support import (
     TINY,
     create_acquisition,
@@ -59,6 +66,66 @@ def test_batches_match_single_frames(scan, options, uses_accelerator_branch, mon
                 values is expected is None
                 or relative_error(values + 1e-9, expected + 1e-9) < TOLERANCE
             )
+
+
+def create_model_frames():
+    scan = TINY.model_copy(update={"elements": 16, "channels": 8}).create_acquisition()
+    frames = np.random.default_rng(0).integers(-999, 999, (16, *scan.shape), np.int16)
+    frames[:, :, 3] = 0
+    return scan, frames
+
+
+def load_tiny_model(name):
+    """A user's module has the features and the batching of QuickNAT."""
+    directory = Path(__file__).parents[1] / "stored/weights_1"
+    if name != "module":
+        return df.load_model(directory / f"{name}.safetensors")
+    spec = load_tiny_model("beamspace").spec
+    architecture = ModuleArchitecture(nn.Sequential((nn.Dense(1), lambda x: nn.sigmoid(x[..., 0]))))
+    return Model(architecture, spec, architecture.initialize_variables(spec, jax.random.key(0)))
+
+
+@pytest.mark.parametrize("name", ["module", "beamspace"])
+def test_model_batches_match_single_frames(name, monkeypatch):
+    """Noise needs no geometry that the models were trained for."""
+    monkeypatch.setattr(Model, "check_support", lambda *_: None)
+    scan, frames = create_model_frames()
+    reconstructor = df.Reconstructor(
+        create_recording(scan, frames),
+        model=load_tiny_model(name),
+        keep_every=2,
+        lines_per_transmit=1,
+    )
+    assert batches.choose_batch_size(reconstructor.pipeline, len(frames)) == 16
+    images = list(reconstructor.iterate_images())
+    for frame, actual in zip(frames[::5], images[::5], strict=True):
+        errors = jax.tree.map(relative_error, actual, reconstructor(frame))
+        assert max(jax.tree.leaves(errors)) < TOLERANCE
+
+
+def test_declutter_features_of_batch_match_single_frame():
+    scan, frames = create_model_frames()
+    options = Options(model=load_tiny_model("declutter"), keep_every=2, lines_per_transmit=1)
+    pipeline = create_pipeline(scan, options)
+    batch = pipeline.prepare_batch(frames)
+    batch = dataclasses.replace(
+        batch, channel_table=batch.channel_table[0], element_faults=batch.element_faults[0]
+    )
+    actual, expected = (
+        compute_line_features(NetworkInput(pipeline.plan, data, 100.0, execute_eagerly))
+        for data in (batch, pipeline.prepare_frame(frames[5]))
+    )
+    assert relative_error(actual[:, 5], expected) < TOLERANCE
+
+
+def test_batch_size_allows_for_model_features():
+    scan = TINY.create_acquisition()
+    for line_count, is_batched in [(100, True), (1000, False)]:
+        grid = df.Grid.from_axes(np.linspace(-1e-3, 1e-3, line_count), np.linspace(1e-3, 8e-3, 500))
+        pipeline = create_pipeline(scan, Options(model="declutter", grid=grid))
+        batch_size = batches.choose_batch_size(pipeline, 200)
+        assert (batch_size > 1) == is_batched
+        assert batch_size * 500 * line_count * FEATURE_COUNT * 4 <= 8 * batches.MAX_BATCH_VALUES
 
 
 def test_batches_bound_memory_and_padding():

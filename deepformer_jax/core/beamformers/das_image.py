@@ -66,8 +66,8 @@ def _sum_transmits(
 ) -> Array:
     count = jnp.size(geometry.transmit_order) if geometry.is_compounded else 1
     if repeated:
-        group = group or (np.arange(count), np.ones(count, bool))
-        return sum_rows(data, geometry, repeated, group, executor)
+        transmits = group or (np.arange(count), np.ones(count, bool))
+        return sum_rows(data, geometry, repeated, transmits, executor)
     stage, groups = Partial(_sum_block, group), geometry.line_groups
     lines = map_line_groups(stage, data, geometry, groups, executor, transmit_count=count)
     return lines.swapaxes(0, 1)
@@ -108,7 +108,7 @@ def _sum_block(
         is_read = jnp.where(is_recorded[:, selection], 1.0, 0.0)
         taps = compute_taps(data, summed, receive._replace(weight=weight), is_read)
         total_weight = sum_leading_axis(jnp.where(gain > 0, window, 0))
-        return sum_taps(data, taps), total_weight[..., None] if data.frame_shape else total_weight
+        return sum_taps(data, taps), data.add_frame_axis(total_weight)
 
     total, total_weight = sum_over_aperture(
         sum_group,

@@ -27,11 +27,15 @@ DEFERRED_BLOCK_VALUES = 2**22
 
 
 def beamform(beamformer: Any, data: ChannelData, geometry: Geometry, executor: Executor) -> Array:
-    """Return the (depth, line, ...) result of a function of `DelayedChannels`."""
+    """Return the (depth, line, *frame, ...) result of a function of `DelayedChannels`."""
     stage = Partial(_apply_beamformer, convert_beamformer(beamformer, geometry))
-    extra_size = geometry.channel_count * (math.prod(data.frame_shape) - 1)
     lines = map_line_groups(
-        stage, data, geometry, geometry.line_groups, executor, extra_size=extra_size
+        stage,
+        data,
+        geometry,
+        geometry.line_groups,
+        executor,
+        values_per_frame=geometry.channel_count,
     )
     return lines.swapaxes(0, 1)
 
@@ -49,14 +53,17 @@ def map_line_groups(
     *,
     precompute: Any = None,
     extra_size: int = 0,
+    values_per_frame: int = 0,
     transmit_count: int = 1,
 ) -> Any:
     """Apply `stage(ChannelData, Geometry, Rays)` to blocks of the lines in `groups`.
 
     Its results have lines on their first axis. `precompute` takes the same arguments, but of the
     frame it reads only `channel_table`. Its result is the last argument of `stage`. That
-    reads `transmit_count` transmits at once, and holds `extra_size` more values for each pixel.
+    reads `transmit_count` transmits at once, and holds `extra_size` more values for each pixel,
+    and `values_per_frame` for each further frame of a batch.
     """
+    extra_size += values_per_frame * (math.prod(data.frame_shape) - 1)
 
     def map_group(rays: Rays) -> Any:
         line_count, depth_count = jnp.shape(rays.depth_m)
@@ -123,7 +130,7 @@ def _apply_beamformer(beamformer: Any, data: ChannelData, geometry: Geometry, ra
 
     if not data.frame_shape:
         return beamform_frame(channels.values.mT)
-    return jnp.moveaxis(jax.lax.map(beamform_frame, channels.values.mT), 0, -1)
+    return jnp.moveaxis(jax.lax.map(beamform_frame, channels.values.mT), 0, 2)
 
 
 def call_beamformer(beamformer: Any, channels: DelayedChannels) -> Array:

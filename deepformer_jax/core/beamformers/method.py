@@ -31,8 +31,10 @@ class Method(abc.ABC):
 
     excluded_options: ClassVar[tuple[str, ...]] = ()
     """Those that it would ignore, and that a pipeline therefore refuses."""
-    max_batch_size: ClassVar[int] = 1
+    max_batch_size: int = 1
     """Above 1, `form_image` takes a batch too, and then returns (depth, line, frame) images."""
+    values_per_pixel: int = 1
+    """The complex values that it holds for each frame of a batch."""
     is_plain_das: ClassVar[bool] = False
     """If so, its image gives the reference level, and it reads no trace outside the apertures."""
     is_learned: ClassVar[bool] = False

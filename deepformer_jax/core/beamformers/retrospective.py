@@ -50,13 +50,13 @@ F_NUMBER = 1.0
 class SubapertureMatrix(NamedTuple):
     """Each pixel's echo between every two sub-apertures. Their sum is retrospective DAS."""
 
-    real: Float[Array, "transmit_sub receive_sub line depth"]
-    imag: Float[Array, "transmit_sub receive_sub line depth"]
+    real: Float[Array, "transmit_sub receive_sub line depth *frame"]
+    imag: Float[Array, "transmit_sub receive_sub line depth *frame"]
     transmit_fractions: Float[Array, "transmit_sub line depth"]
     """What each row of the matrix gives for a unit point on the pixel."""
-    transmit_power: Float[Array, "line depth"]
+    transmit_power: Float[Array, "line depth *frame"]
     """The sum of the powers that the transmits contribute one by one."""
-    channel_power: Float[Array, "line depth"]
+    channel_power: Float[Array, "line depth *frame"]
     """The same for every channel of every transmit: the image's power if they were all noise."""
     aperture_edges: Float[Array, "2 line depth"]
     """The first and last receiving element's offset within the window, from −1 to 1."""
@@ -82,6 +82,7 @@ def map_pixels(
         executor,
         precompute=_FocusingStage(subaperture_count),
         extra_size=count_neighbours(geometry) * (4 * subaperture_count + 1),
+        values_per_frame=count_neighbours(geometry) * 2 * (subaperture_count - 1),
         transmit_count=count_neighbours(geometry) if subaperture_count == 1 else 1,
     )
 
@@ -100,21 +101,25 @@ def focus_block(
             transmit, edges = pixel_values
             echoes = read_echoes(data, _compute_windowed_taps(data, aperture, transmit, receive))
             hats = compute_hats(locate_in_subapertures(aperture.offset, edges, count), count)
-            return sum_terms(_weight_channel, *materialize((hats, echoes.real, echoes.imag)))
+            terms = data.add_frame_axis(hats), echoes.real, echoes.imag
+            return sum_terms(_weight_channel, *materialize(terms))
 
-        pixel_values = transmit, edges
-        return sum_over_aperture(sum_channels, geometry, rays, pixel_values, group_size=CPU_UNROLL)
+        pixel_values, has_rows = (transmit, edges), bool(data.frame_shape)
+        return sum_over_aperture(
+            sum_channels, geometry, rays, pixel_values, group_size=CPU_UNROLL, has_rows=has_rows
+        )
 
     transmit = compute_pulse_paths(geometry, rays, focusing.transmit_index, focusing.time_s)
     transmit = transmit._replace(
         weight=scale_complex(transmit.weight, sample_gain * focusing.scale[None])
     )
     *echoes, power = _map_transmits(sum_subapertures, data, geometry, transmit)
+    weights = [data.add_frame_axis(component) for component in focusing.weights]
     weight_power, echo_power = (
         sum(add_along_axis(component, 1) ** 2 for component in components)
-        for components in (focusing.weights, echoes)
+        for components in (weights, echoes)
     )
-    real, imag = materialize(sum_terms(_multiply_outer, *focusing.weights, *echoes, unroll=2))
+    real, imag = materialize(sum_terms(_multiply_outer, *weights, *echoes, unroll=2))
     return SubapertureMatrix(
         real,
         imag,

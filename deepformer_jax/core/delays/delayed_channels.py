@@ -73,7 +73,7 @@ def delay_block(
     """Delay the channels onto the pixels of `rays`, and sum the transmits.
 
     `pool` is applied to the (channel, line, depth) echoes that make up `transmit_values`. A
-    batch's `channels.values` start with a frame axis.
+    batch's `channels.values`, and each transmit's pooled echoes, start with a frame axis.
     """
     aperture = Aperture.from_rays(geometry, rays)
     receive = compute_receive_paths(geometry, rays, aperture.ranks)
@@ -85,27 +85,28 @@ def delay_block(
         is_recorded = measure_margin(data, paths, receive) >= 0
         taps = compute_taps(baseband, paths, receive, jnp.where(is_recorded, 1.0, 0.0))
         values = apply_taps(baseband, store_taps(data, taps))[:, 0]
-        total = totals[0] + scale_complex(values, add_frame_axis(weight[None]))
+        total = totals[0] + scale_complex(values, data.add_frame_axis(weight[None]))
         coverage = totals[1] + jnp.where(is_recorded[:, 0], fraction[None], 0)
-        return (total, coverage), None if geometry.is_compounded else pool(values)
+        return (total, coverage), None if geometry.is_compounded else pool_frames(values)
 
-    def add_frame_axis(array: Array) -> Array:
-        return array[..., None] if data.frame_shape else array
+    def move_frames_first(values: Array) -> Array:
+        return jnp.moveaxis(values, -1, 0) if data.frame_shape else values
+
+    def pool_frames(values: Array) -> Array:
+        return jax.lax.map(pool, move_frames_first(values)) if data.frame_shape else pool(values)
 
     zeros = jnp.zeros(receive.time.shape + data.frame_shape) + 0j, jnp.zeros(receive.time.shape)
     (total, coverage), transmit_values = jax.lax.scan(
         add_transmit, zeros, materialize(select_transmits(geometry, rays))
     )
     gain = restore_gain(geometry, coverage)
-    values = scale_complex(total, add_frame_axis(gain))
-    if data.frame_shape:
-        values = jnp.moveaxis(values, -1, 0)
+    values = scale_complex(total, data.add_frame_axis(gain))
     # The aperture is a mask and leaves `values`, since zeros would mislead minimum variance.
     window = aperture.apply_window(geometry.apodization)
     mask, weights = materialize((aperture.mask & (gain > 0), jnp.where(gain > 0, window, 0)))
     x_m, z_m = locate_pixels(rays)
     channels = DelayedChannels(
-        values=materialize(values).mT,
+        values=materialize(move_frames_first(values)).mT,
         mask=mask.mT,
         weights=weights.mT,
         offset_m=aperture.offset_m.mT,
@@ -116,7 +117,8 @@ def delay_block(
         subarray_fraction=geometry.subarray_fraction,
         loading=geometry.loading,
     )
-    return DelayedBlock(channels, pool(values)[None] if geometry.is_compounded else transmit_values)
+    pooled = pool_frames(values)[None] if geometry.is_compounded else transmit_values
+    return DelayedBlock(channels, pooled)
 
 
 def restore_gain(geometry: Geometry, coverage: Array) -> Array:

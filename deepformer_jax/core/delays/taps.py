@@ -119,8 +119,8 @@ def store_taps(data: ChannelData, taps: Taps) -> Taps:
     return materialize(taps) if data.frame_shape else taps._replace(index=materialize(taps.index))
 
 
-def read_echoes(data: ChannelData, taps: Taps) -> Complex[Array, "*tap"]:
-    """Return the stored result of `apply_taps` for one frame."""
+def read_echoes(data: ChannelData, taps: Taps) -> Complex[Array, "*tap_and_frame"]:
+    """Return the stored result of `apply_taps`."""
     return materialize(apply_taps(data, store_taps(data, taps)))
 
 

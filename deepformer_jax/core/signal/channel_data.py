@@ -46,6 +46,10 @@ class ChannelData:
     def frame_shape(self) -> tuple[int, ...]:
         return self.samples.shape[3:]
 
+    def add_frame_axis(self, array: Array) -> Array:
+        """Return a per-pixel `array` so that it broadcasts against this data's echoes."""
+        return array[..., None] if self.frame_shape else array
+
 
 def prepare_channel_data(
     frame: Num[Any, "transmit channel sample"],

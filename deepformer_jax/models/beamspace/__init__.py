@@ -9,7 +9,7 @@ from deepformer_jax.core.delays.plan import Plan
 from deepformer_jax.models import coverage
 from deepformer_jax.models.architecture import Architecture, NetworkInput, Variables
 from deepformer_jax.models.beamspace import features
-from deepformer_jax.models.beamspace.network import BeamspaceNetwork
+from deepformer_jax.models.beamspace.network import LINE_FEATURE_COUNT, BeamspaceNetwork
 from deepformer_jax.models.spec import ModelConfig, ModelSpec
 
 
@@ -35,9 +35,12 @@ class BeamspaceArchitecture(Architecture):
     def get_crop_period(self, spec: ModelSpec) -> int:
         return 1
 
+    def count_batch_values(self, spec: ModelSpec) -> int:
+        return 1 + LINE_FEATURE_COUNT // 2
+
     def form_image(
         self, spec: ModelSpec, variables: Variables, frame: NetworkInput
-    ) -> Complex[Array, "depth line"]:
+    ) -> Complex[Array, "depth line *frame"]:
         return features.apply_network(self.build_module(spec), variables, frame)
 
     def find_mismatches(self, spec: ModelSpec, plan: Plan) -> list[str]:

@@ -1,5 +1,6 @@
 """From delayed channels to the beamspace network: a block at a time, or whole for training."""
 
+import functools
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,14 +14,17 @@ from deepformer_jax.core.beamformers.line_blocks import map_line_groups
 from deepformer_jax.core.compilation import jit_with_cache
 from deepformer_jax.core.delays.delayed_channels import delay_block
 from deepformer_jax.core.delays.geometry import STATIC, Geometry, Rays
+from deepformer_jax.core.execution import Job
 from deepformer_jax.core.signal.channel_data import ChannelData
 from deepformer_jax.models.architecture import NetworkInput, Variables
 from deepformer_jax.models.beamspace import geometry_features
 from deepformer_jax.models.beamspace.geometry_features import NEIGHBOR_COUNT, OWN_NEIGHBOR
-from deepformer_jax.models.beamspace.network import BeamspaceNetwork, Echoes, Lines
+from deepformer_jax.models.beamspace.network import GAIN_HALF_WIDTH, BeamspaceNetwork, Echoes, Lines
 from deepformer_jax.models.beamspace.virtual_array import Aperture, Pooling, count_elements
 
 GEOMETRY_FEATURE_COUNT = geometry_features.FEATURE_COUNT + 2
+MIN_GAIN_LINES = 32
+"""In a block of the last stage, which also computes the lines on either side."""
 
 
 class Crop(NamedTuple):
@@ -61,11 +65,17 @@ def extract_frame(frame: NetworkInput, subarray_fraction: float, max_half_width:
 
 def apply_network(
     network: BeamspaceNetwork, variables: Variables, frame: NetworkInput
-) -> Complex[Array, "depth line"]:
-    geometry = frame.plan.geometry
-    window = _create_window(geometry.depth_half_width, geometry.depth_half_width)[None]
-    stage = _LineStage(network, variables, window)
-    return _apply_gain(stage, _map_echoes(stage, frame, network.subarray_fraction), frame.reference)
+) -> Complex[Array, "depth line *frame"]:
+    half_width = frame.plan.geometry.depth_half_width
+    stage = _LineStage(network, variables, _create_window(half_width, half_width)[None])
+    fields = _map_echoes(stage, frame, network.subarray_fraction)
+    line_count, _, depth_count = fields[0].shape
+    function, size = (
+        Partial(_apply_gain, stage, frame.reference, fields),
+        network.width * depth_count,
+    )
+    lines = frame.executor(Job(function, line_count, size, MIN_GAIN_LINES))
+    return _arrange_image(lines, frame.data.frame_shape)
 
 
 class _BlockGeometry(NamedTuple):
@@ -106,7 +116,9 @@ class _LineStage:
     window: Any
 
     def __call__(self, echoes: Echoes) -> tuple[Array, ...]:
-        return self.network.apply(self.variables, echoes, self.window, method="beamform_lines")  # type: ignore[return-value]
+        window = jnp.repeat(self.window, len(echoes.channels), axis=0)
+        lines: Any = self.network.apply(self.variables, echoes, window, method="beamform_lines")
+        return lines.iq, lines.features, lines.geometry[:, :1]  # which a batch's frames share
 
 
 def _map_echoes(function: Any, frame: NetworkInput, subarray_fraction: float) -> tuple[Array, ...]:
@@ -118,6 +130,7 @@ def _map_echoes(function: Any, frame: NetworkInput, subarray_fraction: float) ->
         geometry,
         geometry.line_groups,
         frame.executor,
+        values_per_frame=geometry.channel_count,
         precompute=_GeometryStage(scan, subarray_fraction),
     )
 
@@ -132,17 +145,34 @@ def _apply_to_echoes(
 ) -> tuple[Array, ...]:
     pooling = block.pooling._replace(scale=block.pooling.scale * (1 / reference))
     elements = delay_block(data, geometry, rays, pooling.pool_channels).transmit_values
-    echoes = Echoes(
-        elements.swapaxes(0, 1)[:, :, None], pooling.aperture.channels[None], block.features
+    elements = jnp.moveaxis(elements if data.frame_shape else elements[:, None], 2, 0)
+    channels = jnp.broadcast_to(pooling.aperture.channels, elements.shape[2:])
+    features = jnp.broadcast_to(block.features, (len(block.features), *channels.shape))
+    results = function(Echoes(elements, channels, features))
+    return tuple(jnp.moveaxis(array, -2, 0) for array in results)
+
+
+def _apply_gain(
+    stage: _LineStage, reference: Any, fields: tuple[Array, ...], indices: Array
+) -> Complex[Array, "line frame depth"]:
+    """Return the image's lines at consecutive `indices`."""
+    count = min(len(indices) + 2 * GAIN_HALF_WIDTH, len(fields[0]))
+    start = jnp.clip(indices[0] - GAIN_HALF_WIDTH, 0, len(fields[0]) - count)
+    iq, features, geometry = (
+        jnp.moveaxis(jax.lax.dynamic_slice_in_dim(array, start, count), 0, -2) for array in fields
     )
-    return tuple(jnp.moveaxis(array, -2, 0) for array in function(echoes))
+
+    def apply_to_frame(index: Array) -> Any:
+        lines = Lines(iq[index][None], features[:, index][:, None], geometry)
+        return stage.network.apply(stage.variables, lines, stage.window, method="apply_gain")
+
+    images = jax.lax.map(apply_to_frame, jnp.arange(len(iq)))
+    return images[:, 0, indices - start].swapaxes(0, 1) * reference
 
 
-@jit_with_cache
-def _apply_gain(stage: _LineStage, fields: tuple[Array, ...], reference: Any) -> Array:
-    lines = Lines(*(jnp.moveaxis(array, 0, -2) for array in fields))
-    iq: Any = stage.network.apply(stage.variables, lines, stage.window, method="apply_gain")
-    return iq[0].T * reference
+@functools.partial(jit_with_cache, static_argnames=("frame_shape",))
+def _arrange_image(lines: Array, frame_shape: tuple[int, ...]) -> Array:
+    return jnp.moveaxis(lines, -1, 0).reshape(lines.shape[-1], len(lines), *frame_shape)
 
 
 def _encode_echoes(echoes: Echoes) -> tuple[Array, ...]:

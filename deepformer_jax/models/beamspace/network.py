@@ -40,7 +40,10 @@ LATENT_COUNT = 4
 """Features that the first stage passes to the last."""
 CONTEXT_DEPTHS = 41
 """Noise and aberration change slowly, and are judged over this many depths."""
+LINE_FEATURE_COUNT = 4 + LATENT_COUNT
 GAIN_LAYER_COUNT = 4
+GAIN_HALF_WIDTH = 3
+"""The lines on either side that a pixel's gain depends on."""
 
 Features = Float[Array, "feature batch line depth"]
 
@@ -58,7 +61,8 @@ class Lines(NamedTuple):
     """Each line, beamformed by itself."""
 
     iq: Complex[Array, "batch line depth"]
-    features: Features
+    features: Float[Array, "line_feature batch line depth"]
+    geometry: Features
 
 
 class BeamspaceNetwork(nn.Module):
@@ -91,12 +95,8 @@ class BeamspaceNetwork(nn.Module):
         result = solve_capon(
             blended, aperture, window, self.loading * jnp.exp(4 * jnp.tanh(latents[0] / 2))
         )
-        return Lines(
-            result.output,
-            jnp.concatenate(
-                [_compute_coherence_features(result, window), latents[1:], geometry_values]
-            ),
-        )
+        features = jnp.concatenate([_compute_coherence_features(result, window), latents[1:]])
+        return Lines(result.output, features, geometry_values)
 
     def apply_gain(self, lines: Lines, window: Window) -> Complex[Array, "batch line depth"]:
         return lines.iq * self.gain(lines, window)
@@ -190,7 +190,7 @@ class Gain(nn.Module):
             *(_shift_axis(unit, step, -2) * unit.conj() for step in (-1, 1)),
         ]
         # The whole image does not fit the cache, so each line has its own matrix product.
-        feature_groups = _stack_features(*observations), lines.features
+        feature_groups = _stack_features(*observations), lines.features, lines.geometry
         x = jnp.concatenate([jnp.moveaxis(group, 0, -2) for group in feature_groups], axis=-2)
         x = nn.relu(Dense(self.width, is_per_line=True)(x))
         for layer in range(GAIN_LAYER_COUNT - 1):

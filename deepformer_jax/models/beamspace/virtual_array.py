@@ -94,7 +94,7 @@ class Pooling(NamedTuple):
         spacing = materialize((aperture.elements + 1) / (aperture.channels + 1))
         position = materialize(jnp.where(mask, ranks * spacing[None] - 1, -2))
         size = count_elements(subarray_fraction)
-        weight = sum_under_hats(jnp.ones((len(mask), 1, 1)), position, size)
+        weight = _sum_hats(spacing, size)
         is_used = _create_indices(size)[..., 0] < aperture.elements[None]
         return cls(position, jnp.where(is_used, 1 / jnp.maximum(weight, EPSILON), 0), aperture)
 
@@ -103,6 +103,17 @@ class Pooling(NamedTuple):
     ) -> Inexact[Array, "element line depth"]:
         sums = sum_under_hats(values, self.position, len(self.scale))
         return scale_complex(sums, self.scale) if jnp.iscomplexobj(sums) else sums * self.scale
+
+
+def _sum_hats(spacing: Float[Array, "line depth"], size: int) -> Float[Array, "knot line depth"]:
+    """Return the sum of each hat over points at the multiples of `spacing`, less 1.
+
+    Each side of a hat is an arithmetic series.
+    """
+    left, spacing = _create_indices(size)[..., 0], spacing[None]
+    first, middle, last = (jnp.floor((left + offset) / spacing) for offset in range(3))
+    rising = (middle - first) * ((first + middle + 1) / 2 * spacing - left)
+    return rising + (last - middle) * (left + 2 - (middle + last + 1) / 2 * spacing)
 
 
 def solve_capon(

@@ -23,6 +23,7 @@ from deepformer_jax.models.declutter.features import (
     SUBAPERTURE_COUNT,
     Features,
     compute_features,
+    compute_line_features,
 )
 from deepformer_jax.models.declutter.local_window import LocalWindow
 from deepformer_jax.models.declutter.mirroring import apply_symmetrically
@@ -39,6 +40,8 @@ CHECKED_INVARIANTS = (
 """The features describe the rest of the geometry, whatever the transmits are."""
 CHANGE_WINDOW_RADIUS = 4.0
 """In standard deviations. A shorter window would overstate the change beside bright tissue."""
+
+Blender = Callable[[float], tuple[Array, dict[str, Array]]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,24 +79,35 @@ class DeclutterArchitecture(Architecture):
         bmode, collections = super().apply_module_in_training(spec, variables, features, step, key)
         return jnp.where(is_mirrored, bmode[..., ::-1], bmode), collections
 
+    def count_batch_values(self, spec: ModelSpec) -> int:
+        return FEATURE_COUNT // 2
+
     def form_image(
         self, spec: ModelSpec, variables: Variables, frame: NetworkInput
-    ) -> Complex[Array, "depth line"]:
+    ) -> Complex[Array, "depth line *frame"]:
         return self.form_arrays(spec, variables, frame)[0]
 
     def form_arrays(
         self, spec: ModelSpec, variables: Variables, frame: NetworkInput
     ) -> tuple[Array, dict[str, Array]]:
-        return self.run_network(spec, variables, frame)(self.strength)
+        frame = _detach_reference(frame)
+        return frame.map_frames(
+            lambda features: self._run_on_features(spec, variables, frame, features.T)(
+                self.strength
+            ),
+            compute_line_features(frame),
+            axis=1,
+        )
 
-    def run_network(
-        self, spec: ModelSpec, variables: Variables, frame: NetworkInput
-    ) -> Callable[[float], tuple[Array, dict[str, Array]]]:
-        """Return a cheap function from a strength to the result of `form_arrays`."""
-        # The image does not depend on the reference, whose derivative overflows if it is tiny.
-        frame = frame._replace(reference=jax.lax.stop_gradient(frame.reference))
-        module, features = self.build_module(spec), compute_features(frame)
-        floor = PowerFloor.from_plan(frame.plan)
+    def run_network(self, spec: ModelSpec, variables: Variables, frame: NetworkInput) -> Blender:
+        """Return a cheap function from a strength to the result of `form_arrays`, for one frame."""
+        frame = _detach_reference(frame)
+        return self._run_on_features(spec, variables, frame, compute_features(frame))
+
+    def _run_on_features(
+        self, spec: ModelSpec, variables: Variables, frame: NetworkInput, features: Array
+    ) -> Blender:
+        module, floor = self.build_module(spec), PowerFloor.from_plan(frame.plan)
         window = LocalWindow.from_plan(frame.plan, CHANGE_WINDOW_RADIUS)
         images = _apply_network(module, variables, features, frame.plan.geometry.is_compounded)
         return functools.partial(_blend_images, *images, features, floor, window, frame.reference)
@@ -107,6 +121,11 @@ class DeclutterArchitecture(Architecture):
                 f"channels per transmit is {scan.channels}, not {SUBAPERTURE_COUNT} or more"
             )
         return mismatches
+
+
+def _detach_reference(frame: NetworkInput) -> NetworkInput:
+    """The image does not depend on the reference, whose derivative overflows if it is tiny."""
+    return frame._replace(reference=jax.lax.stop_gradient(frame.reference))
 
 
 @functools.partial(jit_with_cache, static_argnames=("module", "is_compounded"))

@@ -35,9 +35,13 @@ class Features(NamedTuple):
 
 
 def compute_features(frame: NetworkInput) -> Float[Array, "depth feature line"]:
+    return compute_line_features(frame).T
+
+
+def compute_line_features(frame: NetworkInput) -> Float[Array, "line *frame feature depth"]:
     line_step_m = jnp.asarray(frame.plan.get_line_grid().line_step_m)
     stage = Partial(_compute_block_features, WHITE / frame.reference, line_step_m)
-    return map_pixels(stage, frame.data, frame.plan.geometry, frame.executor, SUBAPERTURE_COUNT).T
+    return map_pixels(stage, frame.data, frame.plan.geometry, frame.executor, SUBAPERTURE_COUNT)
 
 
 def split_planes(features: Float[Array, "batch depth feature line"]) -> tuple[Array, ...]:
@@ -65,7 +69,7 @@ def _compute_block_features(
     geometry: Geometry,
     rays: Rays,
     focusing: Focusing,
-) -> Float[Array, "line feature depth"]:
+) -> Float[Array, "line *frame feature depth"]:
     matrix = focus_block(data, geometry, rays, focusing, scale)
     powers = jnp.stack([matrix.transmit_power, matrix.channel_power])
     left, right = matrix.aperture_edges
@@ -81,13 +85,14 @@ def _compute_block_features(
         jnp.log(jnp.maximum(line_step_m[None] / beam_width_m, 0.1) / 0.6),
         transmit_count**-0.5 if geometry.is_compounded else -1.0,
     )
+    shape = powers.shape[1:]
+    shared = FRACTION_SCALE * matrix.transmit_fractions, jnp.stack(jnp.broadcast_arrays(*scalars))
     features = jnp.concatenate(
         [
-            matrix.real.reshape(-1, *rays.depth_m.shape),
-            matrix.imag.reshape(-1, *rays.depth_m.shape),
+            matrix.real.reshape(-1, *shape),
+            matrix.imag.reshape(-1, *shape),
             jnp.sqrt(powers + 1e-20),
-            FRACTION_SCALE * matrix.transmit_fractions,
-            jnp.stack(jnp.broadcast_arrays(*scalars)),
+            *(jnp.broadcast_to(data.add_frame_axis(a), (len(a), *shape)) for a in shared),
         ]
     )
-    return materialize(features).swapaxes(0, 1)
+    return jnp.moveaxis(materialize(features), (0, 2), (-2, -1))

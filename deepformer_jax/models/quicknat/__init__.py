@@ -4,6 +4,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from deepformer_jax.models import channel_features
 from deepformer_jax.models.architecture import Architecture, TrainingStep
 from deepformer_jax.models.quicknat.network import QuickNAT
 from deepformer_jax.models.spec import ModelSpec
@@ -16,6 +17,9 @@ class QuickNATArchitecture(Architecture):
 
     def build_module(self, spec: ModelSpec) -> QuickNAT:
         return QuickNAT(spec.config.filters, spec.config.dropout, spec.config.precision)
+
+    def count_batch_values(self, spec: ModelSpec) -> int:
+        return channel_features.count_values(spec)
 
     def get_training_arguments(self, step: TrainingStep) -> dict[str, Any]:
         """Average the statistics over ever more steps, to 100, and then freeze them.
