@@ -50,8 +50,9 @@ def doppler(
     from deepformer_jax.imaging.output import check_destination
     from deepformer_jax.imaging.output.doppler import SUFFIXES
 
-    check_destination(out, [file], SUFFIXES)
     imaging_options = imaging_options or ImagingOptions()
+    imaging_options.protect_map_file(out)
+    check_destination(out, [file], SUFFIXES)
     with show_progress_bars() as progress:
         stream = api.DopplerStream(
             imaging_options.open_recording(file),

@@ -98,6 +98,13 @@ class ImagingOptions:
             return api.adjust(recording, sound_speed_m_s=self.estimate_map(recording))
         return recording
 
+    def protect_map_file(self, out: Path) -> None:
+        """Raise `InputError` if `out` is the file that --sound-speed reads."""
+        if isinstance(path := self.sound_speed, Path) and path.exists():
+            files.require_replaceable(
+                out, lambda _: not out.samefile(path), "is --sound-speed's map"
+            )
+
     def estimate_map(self, recording: Any, frame: int = 0) -> Any:
         with show_progress_bars() as progress:
             return api.estimate_sound_speed_map(
@@ -171,6 +178,7 @@ def reconstruct(
     options = imaging_options.create_api_options(model)
 
     def reconstruct_file(source: Path, destination: Path, progress: Progress) -> None:
+        imaging_options.protect_map_file(destination)
         check_destination(destination, [source])
         recording = imaging_options.open_recording(source)
         stream = api.Stream(recording, progress=progress, **options)

@@ -22,6 +22,7 @@ def sound_speed(
 
     options = imaging_options or ImagingOptions()
     options = dataclasses.replace(options, method=options.method or "rdas")
+    options.protect_map_file(out)
     check_destination(out, [file], SUFFIXES)
     api_options = options.create_api_options(None)
     recording = options.open_recording(file)

@@ -125,6 +125,14 @@ def test_map_never_replaces_channel_data(tmp_path):
         df.save_sound_speed_map(LAYERS, tmp_path / "scan.npz")
 
 
+@pytest.mark.parametrize("command", ["reconstruct", "doppler", "sound-speed"])
+def test_output_never_replaces_the_map_that_the_command_reads(capsys, tmp_path, command):
+    path = tmp_path / "map.npz"
+    df.save_sound_speed_map(df.SoundSpeedMap(SPEEDS_M_S, AXIS_M, AXIS_M, np.ones((2, 2))), path)
+    arguments = tmp_path / "scan.uff", "--sound-speed", path, "--out", path
+    assert "is --sound-speed's map" in capture_error(capsys, command, *arguments)
+
+
 @pytest.mark.parametrize("speed", ["fast", "missing.npz"])
 def test_command_names_a_speed_that_is_neither_a_number_nor_a_map(capsys, tmp_path, speed):
     arguments = tmp_path / "scan.uff", "--out", tmp_path / "image.png", "--sound-speed", speed
