@@ -12,6 +12,8 @@ from deepformer_jax.evaluation.comparison.regions import RegionSet, load_regions
 
 RegionTree = dict[str, dict[str, dict[str, Any]]]
 """The content of a region file: the entries of `regions` and of `points`, by name."""
+COMMENT_PATTERN = re.compile(r"""(?<![^\s{,])(?:(?:'[^'\n]*')+|"[^"\n]*")|(?<!\S)(#[^\r\n]*)""")
+"""It also matches a quoted name, which may contain #, with an empty group."""
 
 
 def convert_to_tree(region_set: RegionSet) -> RegionTree:
@@ -45,8 +47,8 @@ class RegionFiles:
             advice="load it first, or choose another name",
         )
         text = io.StringIO()
-        comments = re.findall(r"(?<!\S)#[^\r\n]*", previous.decode("utf-8-sig", "replace"))
-        text.writelines(f"{comment}\n" for comment in dict.fromkeys(comments))
+        comments = COMMENT_PATTERN.findall(previous.decode("utf-8-sig", "replace"))
+        text.writelines(f"{comment}\n" for comment in dict.fromkeys(comments) if comment)
         yaml = YAML(pure=True)
         yaml.default_flow_style = None
         yaml.dump({key: value for key, value in convert_to_tree(region_set).items() if value}, text)

@@ -14,6 +14,15 @@ def test_saved_names_stay_text(tmp_path, name):
     assert load_regions(tmp_path / "regions.yaml") == region_set
 
 
+@pytest.mark.parametrize("name", ["cyst #1", "Ann's cyst #1"])
+def test_number_sign_in_a_name_does_not_become_a_comment(tmp_path, name):
+    path, files, texts = tmp_path / "regions.yaml", RegionFiles(), []
+    for _ in range(2):
+        files.save_regions(path, load_regions({"regions": {name: CIRCLE}}))
+        texts.append(path.read_text())
+    assert texts[0] == texts[1]
+
+
 def test_only_loaded_content_is_replaced_and_its_comments_are_kept(tmp_path):
     path, files = tmp_path / "regions.yaml", RegionFiles()
     path.write_text(text := "points:\n  wire: {center_mm: [1, 9], radius_mm: 2}  # nylon\n")
