@@ -57,7 +57,9 @@ def _create_array_layers(name: str, scale: ColorScale, source: OverlayInput) -> 
 def _create_speed_layers(source: OverlayInput) -> dict[str, Layer]:
     """Show the sound-speed map on the first method's pixels, except where it is undetermined."""
     if (speeds := source.recording.acquisition.sound_speed_map) is None:
-        raise InputError("the sound speed is uniform; select Map to estimate a map")
+        raise InputError(
+            "the sound speed is uniform; select Map, whose estimate must improve the focus"
+        )
     view = next(iter(source.views.values()))
     positions_m = view.compared.grid.x_m, view.compared.grid.z_m
     values = speeds.interpolate(*positions_m)

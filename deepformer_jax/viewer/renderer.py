@@ -94,11 +94,11 @@ class Renderer:
         self._views = {
             label: view for label, view in self._views.items() if label in request.labels
         }
+        recording, warnings = self._source.get_recording(request.sound_speed, request.keep_every)
+        result.sound_speed_m_s = recording.acquisition.sound_speed_m_s
         with WarningCollector(self._imaging_warnings):
-            recording = self._source.get_recording(request.sound_speed, request.keep_every)
-            result.sound_speed_m_s = recording.acquisition.sound_speed_m_s
             views = yield from self._form_images(request, recording, options, result)
-        warnings = dict(self._imaging_warnings)
+        warnings = warnings | self._imaging_warnings
         with WarningCollector(warnings):
             if request.overlay and views:
                 yield f"Computing the overlay: {request.overlay}"

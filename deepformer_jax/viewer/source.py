@@ -16,10 +16,14 @@ from deepformer_jax.evaluation.comparison.regions import load_regions
 from deepformer_jax.imaging.options import Options, refuse_options
 from deepformer_jax.imaging.pipeline import resolve_method
 from deepformer_jax.models import SHIPPED_NAMES
+from deepformer_jax.viewer.messages import WarningCollector
 from deepformer_jax.workflows import comparison
 
 CACHED_SPEED_COUNT = 8
 """So that returning to `auto` or `map` does not estimate it again."""
+
+OpenedRecording = tuple[Recording, dict[str, None]]
+"""With the warnings from opening it, such as that a map's estimate was rejected."""
 
 
 @dataclasses.dataclass(eq=False)
@@ -57,12 +61,17 @@ class Source:
         self.choices: Mapping[str, tuple[str, Any]] = dict(
             sorted(choices.items(), key=lambda choice: choice[1][0])
         )
-        self.open_recording = functools.lru_cache(CACHED_SPEED_COUNT)(self.open_recording)
-        self.recording = self.get_recording(self.sound_speed, self.options.keep_every)
+        self._open_cached = functools.lru_cache(CACHED_SPEED_COUNT)(self._open_with_warnings)
+        self.recording, _ = self.get_recording(self.sound_speed, self.options.keep_every)
 
-    def get_recording(self, sound_speed: Any, keep_every: int | None) -> Recording:
+    def get_recording(self, sound_speed: Any, keep_every: int | None) -> OpenedRecording:
         """Only a map's estimate depends on the transmits that are kept."""
-        return self.open_recording(sound_speed, keep_every if sound_speed == "map" else None)
+        return self._open_cached(sound_speed, keep_every if sound_speed == "map" else None)
+
+    def _open_with_warnings(self, sound_speed: Any, keep_every: int | None) -> OpenedRecording:
+        warnings: dict[str, None] = {}
+        with WarningCollector(warnings):
+            return self.open_recording(sound_speed, keep_every), warnings
 
     def load_method(self, label: str) -> Method:
         if label not in self._methods:

@@ -103,6 +103,18 @@ def test_map_overlay_shows_the_speeds_that_are_determined():
     np.testing.assert_allclose(values[rows, 5], [np.nan, 1450, 1580], rtol=1e-4)
 
 
+def test_rejected_map_is_reported_whenever_it_is_selected():
+    recording = create_recording(PLANE_WAVE, [create_noise_frame(PLANE_WAVE)])
+
+    def open_recording(sound_speed, _):
+        return df.adjust(recording, sound_speed_m_s=sound_speed)
+
+    renderer = Renderer(Source(open_recording, repr, "map", Options(), ["das"], (), None, None))
+    for sound_speed in ("map", None, "map"):
+        warnings = render(renderer, sound_speed=sound_speed, labels=()).warnings
+        assert ("keeps the uniform 1540 m/s" in "".join(warnings)) == (sound_speed == "map")
+
+
 def test_doppler_overlay_shows_the_velocity_of_a_moving_point():
     frames = [create_point_frame((0, 8e-3 - 20e-6 * index)) for index in range(8)]
     recording = create_recording(PLANE_WAVE, np.float32(frames))
