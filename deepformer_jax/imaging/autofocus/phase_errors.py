@@ -25,9 +25,9 @@ from deepformer_jax.imaging.options import Options
 from deepformer_jax.imaging.pipeline import create_pipeline
 
 MIN_TRANSMIT_COUNT = 3
-F_NUMBER = 0.6
+F_NUMBER = 0.45
 """Layers show only in the wavefronts' curvature, which needs a wide aperture."""
-MIN_DEPTH = 5.0
+MIN_DEPTH = 8.0
 PIXEL_STEPS = np.array([1.0, 0.8])
 """These two are in wavelengths. Pairs of sizes are along a line, and across."""
 MAX_PIXEL_COUNT = 20_000
