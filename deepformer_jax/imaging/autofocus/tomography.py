@@ -20,9 +20,15 @@ DEPTHS_PER_ROW, DEPTHS_PER_COLUMN = 12, 14
 LAYER_DEVIATION, LAYER_THICKNESS = 0.05, 8.0
 LOBULE_DEVIATION, LOBULE_SIZE = 0.024, np.array([2.5, 3.0])
 WALL_DEPTH = 60.0
-"""At first, both deviations halve at this depth. Later they follow those of the estimate's rows."""
-MIN_ROW_DEVIATION, MAX_ROW_DEVIATION = 0.05, 1.5
-UNIFORM_DEVIATION, MIN_UNIFORM_DEVIATION = 0.02, 0.002
+"""At first, both deviations halve at this depth."""
+FULL_VARIANCE, MIN_ROW_GAIN = 0.4, 0.02
+"""Later, a row's are in proportion to the estimate's variance, up to this fraction of the
+largest. Weak rows thus become uniform."""
+UNIFORM_ROW_GAIN = 0.1
+MIN_SHIFT, PINNED_SHIFT = 0.35, 0.02
+"""A wall biases the depth of what lies under it by about 0.2. A smaller shift is not applied."""
+UNIFORM_DEVIATION, MIN_BACKGROUND, PINNED_BACKGROUND = 0.02, 0.004, 0.0005
+"""Of the whole medium. Likewise, a smaller change of the deepest tissue is not applied."""
 MAX_RATIO = 1.18
 """Of a speed to the median, and the reverse, so that the map is within the supported range."""
 INCLUSION_SIZE = 5.0
@@ -50,6 +56,7 @@ class SlownessMesh:
             left_m, right_m = ends_m + widening_m * row_depth_m / self._depth_m[-1]
             step_m = max(COLUMN_STEP * unit_m, row_depth_m / DEPTHS_PER_COLUMN)
             self._rows_m.append(np.linspace(left_m, right_m, int((right_m - left_m) / step_m) + 2))
+        self._depth = self._depth_m / self._wavelength_m
         self._counts = np.array([*map(len, self._rows_m)])
         self._starts = np.cumsum(self._counts) - self._counts
         nodes_m = np.concatenate(self._rows_m), self._depth_m.repeat(self._counts)
@@ -68,18 +75,31 @@ class SlownessMesh:
         )
 
     def compute_covariance(self, estimate: Parameters | None) -> Square:
-        depths, uniform_deviation = self._nodes[:, 1:], UNIFORM_DEVIATION
-        gain = 1 / (1 + (depths / WALL_DEPTH) ** 2)
-        if estimate is not None:  # so that uniform tissue stays uniform, and does not drift
-            background = np.median(estimate[self._starts[-len(self._starts) // 5] :])
-            variances = np.add.reduceat((estimate - background) ** 2, self._starts) / self._counts
-            deviations = np.sqrt(scipy.ndimage.gaussian_filter1d(variances, 1.0))
-            gain = MAX_ROW_DEVIATION * deviations / (deviations.max() + 1e-12)
-            gain = gain.clip(MIN_ROW_DEVIATION, 1).repeat(self._counts)[:, None]
-            uniform_deviation = max(abs(background), MIN_UNIFORM_DEVIATION)
+        if estimate is None:
+            return self._combine_priors(
+                1 / (1 + (self._depth / WALL_DEPTH) ** 2), UNIFORM_DEVIATION
+            )
+        background = np.median(estimate[self._starts[-len(self._starts) // 5] :])
+        variances = np.add.reduceat((estimate - background) ** 2, self._starts) / self._counts
+        variances = scipy.ndimage.gaussian_filter1d(variances, 1.0)
+        gains = variances / (FULL_VARIANCE * variances.max() + 1e-20)
+        uniform_deviation = (
+            abs(background) if abs(background) > MIN_BACKGROUND else PINNED_BACKGROUND
+        )
+        covariance = self._combine_priors(gains.clip(MIN_ROW_GAIN, 1), uniform_deviation)
+        # The prior is conditioned on no shift of the uniform rows whose shift is small.
+        thickness = np.gradient(self._depth) / self._counts
+        to_shifts = np.tril(thickness * np.ones((len(thickness), 1))).repeat(self._counts, axis=1)
+        is_pinned = (gains < UNIFORM_ROW_GAIN) & (np.abs(to_shifts @ estimate) < MIN_SHIFT)
+        cross = to_shifts[is_pinned] @ covariance
+        variance = cross @ to_shifts[is_pinned].T + PINNED_SHIFT**2 * np.eye(len(cross))
+        return covariance - cross.T @ np.linalg.solve(variance, cross)
+
+    def _combine_priors(self, row_gains: Values, uniform_deviation: float) -> Square:
+        depths, gains = self._nodes[:, 1:], row_gains.repeat(self._counts)
         layers = LAYER_DEVIATION**2 * np.exp(-np.abs(depths - depths.T) / LAYER_THICKNESS)
         lobules = LOBULE_DEVIATION**2 * np.exp(-self._measure_distances(LOBULE_SIZE))
-        return uniform_deviation**2 + gain * gain.T * (layers + lobules)
+        return uniform_deviation**2 + np.outer(gains, gains) * (layers + lobules)
 
     def create_propagation(self, parameters: Parameters) -> Propagation:
         excess = trace_medium(self._acquisition, self.create_map(parameters))
