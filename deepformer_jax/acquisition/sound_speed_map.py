@@ -13,6 +13,7 @@ from deepformer_jax.acquisition.coordinates import Values
 
 MAX_SPEED_RATIO = 1.4
 """Of the fastest speed to the slowest. Travel times are tested against Snell's law up to this."""
+MAX_COLUMN_COUNT = 4096
 LAYER_STEP_M = 2e-5
 MIN_CONFIDENCE = 0.2
 
@@ -92,6 +93,7 @@ class SoundSpeedMap(NamedTuple):
             raise InputError(
                 f"the map's confidence has shape {np.shape(self.confidence)}; expected {expected}"
             )
+        require_between("map's column count", len(x_m), 1, MAX_COLUMN_COUNT, "columns")
         _check_speeds(speeds_m_s)
         return self._replace(sound_speed_m_s=speeds_m_s, x_m=x_m, z_m=z_m)
 

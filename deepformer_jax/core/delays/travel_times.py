@@ -5,6 +5,7 @@ s is the slowness. Without the second term, which is refraction, it integrates a
 """
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +28,8 @@ SINES = np.linspace(-1, 1, 81)
 """Of the directions' angles to the element's normal."""
 MAX_DISTANCE_COUNT = 512
 """Up to this many, distances are a wavelength apart."""
+REFRACTION_SMOOTHING = 6.0
+"""In steps, along x. A wave diffracts around smaller structure, and straight rays fit it better."""
 MAX_REFRACTION_SINE = 0.7
 """Of the angle between a refracted ray and the straight line from its element."""
 
@@ -52,10 +55,10 @@ def look_up_excess_s(excess: ExcessTimes, element: Array, distance_m: Array, sin
     """Return the excess time to `element` from `distance_m` away, in the direction of `sine`."""
     start = (element * excess.time_s[0].size).astype(jnp.uint32)
     row, column = distance_m / excess.step_m, (sine + 1) * ((len(SINES) - 1) / 2)
-    return interpolate_bilinearly(jnp.asarray(excess.time_s), row, column, start)
+    return _interpolate_bilinearly(jnp.asarray(excess.time_s), row, column, start)
 
 
-def sample_map(values: Array, speeds: SoundSpeedMap, x_m: Array, z_m: Array) -> Array:
+def _sample_map(values: Array, speeds: SoundSpeedMap, x_m: Array, z_m: Array) -> Array:
     """Interpolate (z, x) `values`, which lie on the grid of `speeds`."""
 
     def compute_index(position_m: Array, axis_m: Array) -> Array:
@@ -64,10 +67,10 @@ def sample_map(values: Array, speeds: SoundSpeedMap, x_m: Array, z_m: Array) -> 
 
     padded = jnp.pad(values, ((0, 1), (0, 1)), "edge")  # so that an axis may have one entry
     row, column = compute_index(z_m, speeds.z_m), compute_index(x_m, speeds.x_m)
-    return interpolate_bilinearly(padded, row, column)
+    return _interpolate_bilinearly(padded, row, column)
 
 
-def interpolate_bilinearly(
+def _interpolate_bilinearly(
     table: Float[Array, "*tables table_row table_column"],
     row: Array,
     column: Array,
@@ -101,24 +104,28 @@ def _march_outwards(
 ) -> Float[Array, "element distance sine"]:
     """Solve by Godunov's upwind scheme, in units of `step_m` and the nominal slowness."""
     excess = nominal_m_s / speeds.sound_speed_m_s - 1
+    offsets = (speeds.x_m[:, None] - speeds.x_m[None]) / (REFRACTION_SMOOTHING * step_m)
+    kernel = jnp.exp(-(offsets**2) / 2)
+    smooth = jnp.matmul(excess, kernel / kernel.sum(axis=0, keepdims=True), precision="highest")
     direction_x, direction_z = materialize((jnp.sin(angle_rad), jnp.cos(angle_rad)))
     cosines, sine_step = np.sqrt(1 - SINES**2)[None], SINES[1] - SINES[0]
 
-    def advance_front(time: Array, index: Array) -> tuple[Array, Array]:
-        distance_m = (index + 0.5) * step_m
+    def advance_front(times: tuple[Array, Array], index: Array) -> tuple[Any, Array]:
+        (time, smooth_time), distance_m = times, (index + 0.5) * step_m
         x_m = positions_m[:, :1] + distance_m * direction_x
         z_m = positions_m[:, 1:] + distance_m * direction_z
         in_medium = jnp.clip(index + 1 - lens_thickness_m / (step_m * cosines + 1e-12), 0, 1)
-        local = in_medium * sample_map(excess, speeds, x_m, z_m)
-        slopes = jnp.pad(jnp.diff(time, axis=1), ((0, 0), (1, 1))) / sine_step
+        local, mean = (in_medium * _sample_map(v, speeds, x_m, z_m) for v in (excess, smooth))
+        slopes = jnp.pad(jnp.diff(smooth_time, axis=1), ((0, 0), (1, 1))) / sine_step
         upwind = jnp.maximum(jnp.maximum(slopes[:, :-1], -slopes[:, 1:]), 0)
-        sine = upwind * cosines / (jnp.maximum(index, 1) * (1 + local))
+        sine = upwind * cosines / (jnp.maximum(index, 1) * (1 + mean))
         # A ray may not cross more than one direction in a step, or the scheme is unstable.
         sine = jnp.minimum(sine, jnp.minimum(index * sine_step, MAX_REFRACTION_SINE))
-        return time + local - (1 + local) * sine**2 / (1 + jnp.sqrt(1 - sine**2)), time
+        refraction = (1 + mean) * sine**2 / (1 + jnp.sqrt(1 - sine**2))
+        return (time + local - refraction, smooth_time + mean - refraction), time
 
-    indices = jnp.arange(step_count + 1, dtype=excess.dtype)
-    times = jax.lax.scan(advance_front, jnp.zeros_like(angle_rad), indices)[1]
+    indices, zeros = jnp.arange(step_count + 1, dtype=excess.dtype), jnp.zeros_like(angle_rad)
+    times = jax.lax.scan(advance_front, (zeros, zeros), indices)[1]
     return times.swapaxes(0, 1) * (step_m / nominal_m_s)
 
 

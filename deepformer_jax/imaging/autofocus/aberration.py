@@ -51,6 +51,7 @@ class _PhaseScreen:
         self._meter, (patch_count, element_count) = meter, meter.ray_weights.shape
         identity = scipy.sparse.eye_array(element_count)
         self.jacobian = scipy.sparse.kron(np.ones((patch_count, 1)), identity, "csr")
+        self.search_steps: list[Parameters] = []
 
     def compute_covariance(self, estimate: Parameters | None) -> Square:
         acquisition = self._meter.acquisition

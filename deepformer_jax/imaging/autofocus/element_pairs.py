@@ -35,7 +35,9 @@ MAX_PAIR_VALUES = 2**28
 GAIN_BLOCK = 4
 """In elements and in samples. The gain that equalises the pairs is smooth over such blocks."""
 MIN_BLOCK_POWER = 0.01
-"""Relative to the mean of all pairs at that time. A weaker block's gain is limited."""
+NEARBY_BLOCK_COUNT = 33
+"""A block's gain is limited if it has less than that fraction of the mean pair's largest power
+within this many blocks. Otherwise a wire's faint artefacts would count as much as the wire."""
 GROUP_SIZE = 8
 """Elements are paired a group at a time."""
 TRANSMIT_APERTURE_FRACTION = 0.6
@@ -132,7 +134,8 @@ def _equalize_power(pairs: Complex[np.ndarray, "element element sample"]) -> Non
         [_compute_block_power(pairs[start : start + GAIN_BLOCK], starts) for start in starts]
     )
     power = scipy.ndimage.gaussian_filter(power, (0.7, 0.7, 1.5), mode="nearest")
-    power += MIN_BLOCK_POWER * power.mean(axis=(0, 1)) + 1e-8 * power.max() + 1e-30
+    nearby = scipy.ndimage.maximum_filter1d(power.mean(axis=(0, 1)), NEARBY_BLOCK_COUNT)
+    power += MIN_BLOCK_POWER * nearby + 1e-6 * nearby.max() + 1e-30
     for start, gain in zip(starts, power**-0.5, strict=True):
         gain = scipy.ndimage.uniform_filter1d(gain.repeat(GAIN_BLOCK, axis=1), GAIN_BLOCK + 1)
         pairs[start : start + GAIN_BLOCK] *= gain.repeat(GAIN_BLOCK, axis=0)[: len(pairs)]

@@ -15,8 +15,9 @@ MIN_LOOK_COUNT = 1.6
 STAGE_STEPS = (5, 4, 4, 4, 4)
 """The prior is adapted to the estimate between stages. One that gains nothing is the last."""
 MIN_STAGE_GAIN = 0.002
-MIN_GAIN, MIN_STANDARD_ERRORS = 0.02, 4.0
+MIN_GAIN, MIN_STANDARD_ERRORS = 0.02, 3.0
 """Of the held-out score, for the fit to be used."""
+MAX_SEARCH_STEPS, MIN_SEARCH_GAIN = 5, 0.08
 MOMENTUM = 0.6
 CURVATURE, MIN_CURVATURE = 1.5, 0.1
 """The Hessian's weight for a patch, relative to its coherent area and to the largest."""
@@ -28,6 +29,8 @@ Square = Float[np.ndarray, "parameter parameter"]
 class DelayModel(Protocol):
     jacobian: scipy.sparse.csr_array
     """From the parameters to the phase of each (patch, element) ray."""
+    search_steps: list[Parameters]
+    """The fit starts from a multiple of one, since it converges only from within a cycle."""
 
     def compute_covariance(self, estimate: Parameters | None) -> Square:
         """Return the prior, which may adapt to the `estimate` so far."""
@@ -46,10 +49,10 @@ def fit_delays(meter: PhaseMeter, model: DelayModel, progress: Progress) -> Fit 
     """Take Gauss-Newton steps with momentum. Return None unless they improve held-out channels."""
     if not meter.has_enough_transmits:
         return None
-    parameters = np.zeros(model.jacobian.shape[1])
-    first = current = meter.measure(model.create_propagation(parameters))
-    system = _NormalEquations(meter, model.jacobian, first)
-    best, best_parameters, step_index = first, parameters, 0
+    first = meter.measure(model.create_propagation(np.zeros(model.jacobian.shape[1])))
+    parameters, current = _search_start(meter, model, first)
+    system = _NormalEquations(meter, model.jacobian, current)
+    best, best_parameters, step_index = current, parameters, 0
     for stage, step_count in enumerate(STAGE_STEPS):
         system.set_covariance(model.compute_covariance(parameters if stage else None))
         start_score, velocity = best.score, 0.0
@@ -70,11 +73,31 @@ def fit_delays(meter: PhaseMeter, model: DelayModel, progress: Progress) -> Fit 
     return Fit(best_parameters + step, system.compute_resolution())
 
 
+def _search_start(
+    meter: PhaseMeter, model: DelayModel, first: PhaseErrors
+) -> tuple[Parameters, PhaseErrors]:
+    """Return the best multiple of a search step if it is clearly better than zeros."""
+    zeros = np.zeros(model.jacobian.shape[1])
+    for step in model.search_steps:
+        parameters, best = zeros, first
+        for _ in range(MAX_SEARCH_STEPS):
+            candidate = meter.measure(model.create_propagation(parameters + step))
+            if not candidate.score > best.score:
+                break
+            parameters, best = parameters + step, candidate
+        if best.score > (1 + MIN_SEARCH_GAIN) * first.score:
+            return parameters, best
+    return zeros, first
+
+
 def _is_improvement(before: PhaseErrors, after: PhaseErrors) -> bool:
     gains = after.scores - before.scores
     standard_error = gains.std() / np.sqrt(len(gains))
     min_gain = max(MIN_GAIN * before.score, MIN_STANDARD_ERRORS * standard_error)
-    return bool(gains.mean() > min_gain and after.look_count > MIN_LOOK_COUNT)
+    # Between wires there are only artefacts to focus, so the bright tiles must gain as well.
+    powers = before.powers + after.powers
+    has_bright_gain = powers @ gains > MIN_GAIN * np.abs(powers @ before.scores)
+    return bool(gains.mean() > min_gain and has_bright_gain and after.look_count > MIN_LOOK_COUNT)
 
 
 class _NormalEquations:

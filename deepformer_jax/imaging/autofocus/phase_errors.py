@@ -51,6 +51,7 @@ class PhaseErrors(NamedTuple):
     """Coherent area, in square wavelengths."""
     scores: Float[np.ndarray, " tile"]
     """The correlation of the held-out elements with the others' image."""
+    powers: Float[np.ndarray, " tile"]
     look_count: float
     """The image's typical power over the channels' sum. It is 1 for speckle under one wave."""
 
@@ -117,6 +118,7 @@ class PhaseMeter:
             errors,
             weights[:, 0],
             scores,
+            power.sum(axis=1),
             float(np.median(look_counts[look_counts > 0])) if look_counts.any() else 0.0,
         )
 

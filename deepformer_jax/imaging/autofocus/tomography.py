@@ -29,6 +29,7 @@ MIN_SHIFT, PINNED_SHIFT = 0.35, 0.02
 """A wall biases the depth of what lies under it by about 0.2. A smaller shift is not applied."""
 UNIFORM_DEVIATION, MIN_BACKGROUND, PINNED_BACKGROUND = 0.02, 0.004, 0.0005
 """Of the whole medium. Likewise, a smaller change of the deepest tissue is not applied."""
+SEARCH_STEP = 0.02
 MAX_RATIO = 1.18
 """Of a speed to the median, and the reverse, so that the map is within the supported range."""
 INCLUSION_SIZE = 5.0
@@ -62,6 +63,7 @@ class SlownessMesh:
         nodes_m = np.concatenate(self._rows_m), self._depth_m.repeat(self._counts)
         self._nodes = np.stack(nodes_m, axis=1) / self._wavelength_m
         self.jacobian = self._trace_rays(np.array(edges_m))
+        self.search_steps = [np.full(len(self._nodes), sign * SEARCH_STEP) for sign in (1, -1)]
 
         positions_m = np.concatenate([meter.positions_m, np.stack([x_m, z_m], axis=1)])
         self._axes_m = [
