@@ -19,6 +19,7 @@ from tests.support import (
     STEERED_WAVES,
     capture_error,
     create_noise_frame,
+    create_point_frame,
     create_pulse_echoes,
     create_recording,
     find_peak_near,
@@ -62,6 +63,18 @@ def test_layers_put_a_point_at_its_true_position(acquisition, options):
     images = df.reconstruct(df.adjust(recording, sound_speed_m_s=LAYERS), **options)
     peak_m = find_peak_near(images.envelope[0], images.x_m, images.z_m, POINT_M)
     np.testing.assert_allclose(peak_m, POINT_M, atol=images.grid.depth_step_m)
+
+
+@pytest.mark.slow
+def test_doppler_velocity_is_in_proportion_to_the_local_speed():
+    frames = [create_point_frame((0, 8e-3 - 20e-6 * index)) for index in range(8)]
+    uniform = create_recording(PLANE_WAVE, np.float32(frames))
+    flows = [
+        df.doppler(recording, prf_hz=2e3)
+        for recording in (uniform, df.adjust(uniform, sound_speed_m_s=LAYERS))
+    ]
+    uniform_m_s, layered_m_s = (flow.velocity_m_s.flat[flow.power.argmax()] for flow in flows)
+    assert layered_m_s / uniform_m_s == pytest.approx(1650 / SPEED_M_S, rel=0.02)
 
 
 @pytest.mark.slow
