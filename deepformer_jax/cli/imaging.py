@@ -43,8 +43,8 @@ class ImagingOptions:
         grid: Cartesian pixels: the first x, last x and count, then the same for z, in metres.
         depth_gain: Brighten the B-mode with depth, in dB/cm.
         dynamic_range: The displayed dynamic range, in dB. Default: 50.
-        sound_speed: In m/s; auto for the one that focuses best; map to estimate a map; or a map's
-            file. Default: the recording's.
+        sound_speed: In m/s; auto for the one that focuses best; map to estimate a map, as auto
+            does from the first frame; or a map's file. Default: the recording's.
         time_offset: How much later echoes arrive than the file says, in seconds.
         pass_band: The lowest and highest frequency to image, in Hz. Default: by the file.
         correct_aberration: Estimate a delay for each element, and remove it from the samples.
