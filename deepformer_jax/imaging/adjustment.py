@@ -103,17 +103,16 @@ def adjust(
             *changes.model_dump(mode="json", exclude_defaults=True).items(),
         )
         recording = dataclasses.replace(recording, acquisition=acquisition, adjustments=history)
-    if has_map:
-        speeds = estimate_sound_speed_map(recording) if is_estimated else sound_speed_m_s
-        recording = _apply_map(recording, speeds)
-    with add_error_context(recording.name):
+        if isinstance(sound_speed_m_s, SoundSpeedMap):
+            recording = _apply_map(recording, sound_speed_m_s)
         if element_delays_s is not None:
             recording = _correct_aberration(recording, element_delays_s)
-        focus_m = changes.scan_lines_focus_m
-        return synthesize_scan_lines(recording, focus_m) if focus_m else recording
+        if focus_m := changes.scan_lines_focus_m:
+            recording = synthesize_scan_lines(recording, focus_m)
+    return _apply_map(recording, estimate_sound_speed_map(recording)) if is_estimated else recording
 
 
-def _apply_map(recording: Recording, speeds: Any) -> Recording:
+def _apply_map(recording: Recording, speeds: SoundSpeedMap) -> Recording:
     """A map of the stated speed alone is dropped, so that its images are exactly the same."""
     acquisition = recording.acquisition
     is_uniform = np.all(speeds.validate().sound_speed_m_s == acquisition.sound_speed_m_s)

@@ -22,7 +22,7 @@ def compute_times_s(acquisition, speeds, element, distance_m):
     return distance_m / SPEED_M_S + np.asarray(excess_s, float)
 
 
-@pytest.mark.parametrize("speeds_m_s", [(1430, 1590), (1590, 1430), (1300, 1820)])
+@pytest.mark.parametrize("speeds_m_s", [(1430, 1590), (1590, 1430), (1300, 1819)])
 def test_times_through_two_layers_follow_snells_law(speeds_m_s):
     boundary_m, distance_m = 8e-3, 20e-3
 

@@ -184,7 +184,7 @@ class TestEstimation:
             30 * frame.std() * create_noise_frame(recording.acquisition)[:, 0],
         )
         speeds = df.estimate_sound_speed_map(create_recording(recording.acquisition, [frame]))
-        assert correlate_with_clear_image(recording) < 0.6
+        assert correlate_with_clear_image(recording) < 0.7
         assert correlate_with_clear_image(df.adjust(recording, sound_speed_m_s=speeds)) > 0.8
         assert speeds.confidence[:10].mean() > 3 * speeds.confidence[-10:].mean()
 

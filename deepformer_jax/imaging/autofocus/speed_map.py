@@ -25,8 +25,8 @@ def estimate_sound_speed_map(
 ) -> SoundSpeedMap:
     """Return the map that focuses one frame best, starting from the recording's medium.
 
-    Unless the fit also improves channels that it did not use, the result is that medium, with a
-    `confidence` of zero and a warning.
+    Unless the fit also improves channels that it did not use, it warns and returns that medium. A
+    uniform one then has a `confidence` of zero.
 
     Args:
         recording: With three or more transmits of any kind. If it has a map, that is refined.
@@ -49,5 +49,5 @@ def estimate_sound_speed_map(
     if not meter.has_enough_transmits:
         reason = "a map needs three or more transmits"
     logger.warning("%s: %s, so it keeps %s", recording.name, reason, kept)
-    speeds = initial or mesh.create_map(np.zeros(mesh.jacobian.shape[1]))
-    return speeds._replace(confidence=np.zeros_like(speeds.sound_speed_m_s))
+    uniform = mesh.create_map(np.zeros(mesh.jacobian.shape[1]))
+    return initial or uniform._replace(confidence=np.zeros_like(uniform.sound_speed_m_s))
