@@ -24,11 +24,7 @@ EDGE_CELLS = 0.25
 
 def compute_probe_coordinates_m(domain: Domain, probe: Probe) -> tuple[Map, Map]:
     """Return each grid point's arc length along the probe's face, and its distance from it."""
-    x_m, z_m = np.meshgrid(domain.x_m, domain.z_m - probe.apex_z_m)
-    if not probe.is_convex:
-        return x_m, z_m
-    z_m += probe.radius_m
-    return probe.radius_m * np.arctan2(x_m, z_m), np.hypot(x_m, z_m) - probe.radius_m
+    return probe.convert_to_arc_and_depth_m(*np.meshgrid(domain.x_m, domain.z_m))
 
 
 def add_body_wall(
